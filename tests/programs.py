@@ -64,7 +64,7 @@ class Bench:
     def traced(self, code, name=None, **options):
         report = self.trace(code, name, **options)
         findings = self.expect(report.findings)
-        assert findings or report.trace.status == "complete", report.trace.reason
+        assert findings or report.trace.status == "complete", report.reason
         return findings
 
     def fixed(self, finding):

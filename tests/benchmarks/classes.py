@@ -56,7 +56,7 @@ def main():
             trace, seconds = report.trace, time.perf_counter() - began
             completed += trace.status == "complete"
             print(
-                f"{trace.status:8} {seconds:5.1f} s {path.relative_to(folder)}::{name} {trace.reason or ''}"
+                f"{trace.status:8} {seconds:5.1f} s {path.relative_to(folder)}::{name} {report.reason or ''}"
             )
             for finding in report.findings:
                 if finding.severity == "error":

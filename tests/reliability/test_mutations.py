@@ -113,6 +113,6 @@ def test_traced_fixes_leave_files_that_parse(bench, program):
     shutil.copytree(program.parent, bench.folder, dirs_exist_ok=True)
     # Verifying would weed out the broken ones, which an editor is shown before that.
     report = bench.engine.trace(str(bench.folder / "main.py"), verify=False)
-    assert report.trace.status != "failed", report.trace.reason
+    assert report.trace.status != "failed", report.reason
     others = [other for finding in report.findings for other in finding.alternatives]
     assert_fixes_parse(bench.engine, [*report.findings, *others])

@@ -136,7 +136,7 @@ def assert_same_output(bench, plain_python, tmp_path_factory):
         output = []
         bench.configure(device="cpu")
         trace = bench.engine.trace(str(bench.folder / "main.py"), on_output=output.append, verify=False).trace
-        assert trace.status == "complete", trace.reason
+        assert trace.status == "complete", trace.ending
         assert trace.evidence.values
         if any(loop.cut for loop in trace.loops):
             pytest.skip("this machine is so slow that a loop was shortened")

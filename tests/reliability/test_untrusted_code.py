@@ -129,7 +129,7 @@ def test_a_whole_trace_runs_under_the_guard(bench):
         before = contents(bench.folder)
         trace = bench.engine.trace(path).trace
         assert not select.select([listener], [], [], 0)[0]
-    assert trace.status == "complete", trace.reason
+    assert trace.status == "complete", trace.ending
     assert contents(bench.folder) == before
 
 

@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from tensorsight.core.endings import TimeLimit
 from tensorsight.engine.engine import Engine
 from tests.cli.running import descendants, needs_proc, survivors
 from tests.conftest import WORKER_PYTHON
@@ -61,7 +62,7 @@ def test_cancelling_a_lost_spare_and_the_time_limit(bench):
             ids.extend(map(int, text.partition("ids ")[2].split()))
             cancel.set()
 
-    assert "cancelled" in bench.trace(ENDLESS, on_output=on_output, cancel=cancel).trace.reason
+    assert "cancelled" in bench.trace(ENDLESS, on_output=on_output, cancel=cancel).reason
     parent, child = ids
     assert not survivors({child})
 
@@ -73,5 +74,5 @@ def test_cancelling_a_lost_spare_and_the_time_limit(bench):
     # The next spare needs longer than this to import torch, which is not the program's time.
     bench.configure(timeout=1)
     trace = bench.trace(ENDLESS).trace
-    assert "time limit of 1 s" in trace.reason
+    assert trace.ending == TimeLimit(1)
     assert (2,) in [value.facts.shape for value in trace.evidence.values]

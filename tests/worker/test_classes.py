@@ -18,7 +18,7 @@ def net(layer, body="return self.layer(x)", parameters="", inputs="x"):
 
 def call_of(bench, code, name="Net"):
     report = bench.trace(code, name)
-    assert report.trace.status == "complete", report.trace.reason
+    assert report.trace.status == "complete", report.reason
     assert not [finding.message for finding in report.findings if finding.severity != "hint"]
     return report.trace.call
 
@@ -182,7 +182,7 @@ def test_a_guess_that_fails_is_no_finding(bench):
         net("nn.Linear(4, 4)", "return torch.linalg.cholesky(-torch.eye(3).to(x) * x.abs().sum())"), "Net"
     )
     assert (report.trace.status, report.findings) == ("partial", ())
-    assert "guessed" in report.trace.reason
+    assert "guessed" in report.reason
 
 
 def test_a_tensor_left_on_the_cpu_is_found_with_a_guess(bench):

@@ -25,7 +25,7 @@ def run(bench):
 
     def traced(code):
         report = bench.trace(IMPORTS + textwrap.dedent(code))
-        assert bench.expect(report.findings) or report.trace.status == "complete", report.trace.reason
+        assert bench.expect(report.findings) or report.trace.status == "complete", report.reason
         return report.trace
 
     return traced
@@ -114,4 +114,4 @@ def test_a_collective_gives_this_ranks_values(run, name):
 
 def test_ddp_needs_a_process_group(bench):
     report = bench.trace(IMPORTS + "DDP(nn.Linear(1, 1))")
-    assert report.trace.status == "partial" and "init_process_group" in report.trace.reason
+    assert report.trace.status == "partial" and "init_process_group" in report.reason

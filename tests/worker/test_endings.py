@@ -35,7 +35,7 @@ def test_the_cause_is_named_and_the_facts_are_kept(bench, ending):
     bench.configure(timeout=2 if "loop" in ending else 60, memory_limit=1200)
     report = bench.trace(f"kept = torch.ones(2)\n{code}")
     assert report.trace.status == "partial"
-    assert cause in report.trace.reason
+    assert cause in report.reason
     assert report.findings == ()
     assert (2,) in [value.facts.shape for value in report.trace.evidence.values]
 
@@ -56,13 +56,13 @@ def test_exiting_with_success_at_the_end_is_complete(bench):
     ],
 )
 def test_a_trace_that_cannot_start_says_why(bench, code, name, call, cause):
-    trace = bench.trace(code, name, call=call).trace
-    assert trace.status == "failed"
-    assert cause in trace.reason
+    report = bench.trace(code, name, call=call)
+    assert report.trace.status == "failed"
+    assert cause in report.reason
 
 
 def test_a_missing_file(bench):
-    assert "no such file" in bench.engine.trace(str(bench.folder / "absent.py")).trace.reason
+    assert "no such file" in bench.engine.trace(str(bench.folder / "absent.py")).reason
 
 
 def test_cancelling_ends_the_child(bench):
@@ -76,7 +76,7 @@ def test_cancelling_ends_the_child(bench):
     report = bench.trace(
         "import os\nprint(os.getpid())\nwhile True: pass", on_output=on_output, cancel=cancel
     )
-    assert "cancelled" in report.trace.reason
+    assert "cancelled" in report.reason
     with pytest.raises(ProcessLookupError):
         os.kill(int("".join(printed).split()[-1]), 0)
 
@@ -89,7 +89,7 @@ def test_a_trace_leaves_the_project_as_it_was(bench):
         assert torch.load("weights.pt", weights_only=True).sum() == 2
         os.remove("helper.py")
     """)
-    assert report.trace.status == "complete", report.trace.reason
+    assert report.trace.status == "complete", report.reason
     assert sorted(os.listdir(bench.folder)) == ["helper.py", "main.py"]
 
 

@@ -55,7 +55,7 @@ def test_training_steps(bench, device, options):
         """
     report = bench.trace(MODEL + textwrap.dedent(steps))
     trace = report.trace
-    assert (trace.status, trace.device, errors(report)) == ("complete", device, []), trace.reason
+    assert (trace.status, trace.device, errors(report)) == ("complete", device, []), trace.ending
     assert trace.approximate and any("hollow" in assumption for assumption in trace.assumptions)
 
 
@@ -71,13 +71,13 @@ def test_a_model_within_the_budget_keeps_its_values(bench):
 def test_many_small_allocations(bench, program):
     bench.configure(memory_limit=1200)
     trace = bench.trace(program).trace
-    assert (trace.status, trace.approximate) == ("complete", True), trace.reason
+    assert (trace.status, trace.approximate) == ("complete", True), trace.ending
 
 
 def test_models_that_are_dropped_do_not_add_up(bench):
     bench.configure(memory_limit=1200)
     trace = bench.trace("for _ in range(25):\n    layer = nn.Linear(2048, 2048)").trace
-    assert (trace.status, trace.approximate) == ("complete", False), trace.reason
+    assert (trace.status, trace.approximate) == ("complete", False), trace.ending
 
 
 FAULTS = {
@@ -148,4 +148,4 @@ def test_whether_gradients_are_cleared(bench, clear, found):
 def test_made_up_values_give_a_reason_and_no_finding(bench, use):
     report = bench.trace(f"{WIDE}y = wide(torch.ones(4, 50_000))\n{use}")
     assert (report.trace.status, errors(report)) == ("partial", [])
-    assert "hollow" in report.trace.reason
+    assert "hollow" in report.reason

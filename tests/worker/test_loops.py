@@ -83,7 +83,7 @@ LOOPS = {
 @pytest.mark.parametrize("kind", LOOPS)
 def test_kinds_of_loop(hurried, kind):
     report = hurried.trace(program(LOOPS[kind]))
-    assert (report.trace.reason, report.findings) == (None, ())
+    assert (report.reason, report.findings) == (None, ())
     assert shortened(report)
 
 
@@ -95,7 +95,7 @@ def test_a_progress_bar_is_seen_through(hurried):
         for at, x in enumerate(bar(loader)): step(x)
         assert (at, Rows.loaded) == (50_000, 19)
         """
-    assert hurried.trace(program(code)).trace.reason is None
+    assert hurried.trace(program(code)).reason is None
 
 
 def test_loops_that_are_the_model_stay_whole(hurried):
@@ -110,7 +110,7 @@ def test_loops_that_are_the_model_stay_whole(hurried):
         torch.stack(outputs).view(9, 2).sum().backward()
         """
     report = hurried.trace(program(code))
-    assert (report.trace.reason, shortened(report)) == (None, [])
+    assert (report.reason, shortened(report)) == (None, [])
 
 
 def test_a_loop_inside_a_library_is_shortened(hurried):
@@ -121,7 +121,7 @@ def test_a_loop_inside_a_library_is_shortened(hurried):
         assert len(fit(step, loader)) == 3 and Rows.loaded == 19
         """
     report = hurried.trace(program(code))
-    assert report.trace.reason is None
+    assert report.reason is None
     assert shortened(report)
 
 
@@ -154,7 +154,7 @@ COLLECTING = """
 def test_a_failure_that_the_cut_explains_is_only_a_reason(hurried):
     report = hurried.trace(program(COLLECTING.format(rounds=10**7, expected=10**7)))
     assert report.findings == ()
-    assert "may come from a shortened loop" in report.trace.reason
+    assert "may come from a shortened loop" in report.reason
 
 
 @pytest.mark.parametrize(("expected", "status", "findings"), [(30, "complete", 0), (31, "partial", 1)])

@@ -59,7 +59,7 @@ def test_custom_backward_code_is_recorded(bench):
 def test_facts_survive_a_crash(bench):
     report = bench.trace("kept = torch.ones(2, 3)\n{}['missing']")
     assert (report.trace.status, report.findings) == ("partial", ())
-    assert "main.py:7: KeyError" in report.trace.reason
+    assert "main.py:7: KeyError" in report.reason
     assert shown(bench, "kept") == ["float32[2, 3] · cpu · no grad"]
 
 
@@ -89,7 +89,7 @@ def test_a_function_is_traced(bench):
 def test_a_guessed_input_that_fails_is_no_finding(bench):
     report = bench.trace(NET.replace("hidden.relu()", "hidden.view(11, 13)"), "Net")
     assert (report.trace.status, report.findings) == ("partial", ())
-    assert "guessed" in report.trace.reason
+    assert "guessed" in report.reason
 
 
 def test_unsaved_buffers_are_what_runs(bench):
@@ -155,7 +155,7 @@ def test_probes_leave_python_as_it_is(bench):
         assert "tensorsight" not in inspect.getsource(Point)
         assert torch.jit.script(lambda x: x)(1) == torch.compile(lambda x: x)(1)
     ''')
-    assert report.trace.status == "complete", report.trace.reason
+    assert report.trace.status == "complete", report.reason
 
 
 def test_a_module_may_build_its_parts_before_it_initialises_itself(bench):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tensorsight.core.endings import NeedsGpu
 from tests.cli.running import tensorsight
 
 ON_ANY_DEVICE = 'device = "cuda" if torch.cuda.is_available() else "cpu"\nx = torch.ones(2, device=device)\n'
@@ -32,16 +33,16 @@ def test_reports_and_hovers_say_that_it_is_simulated(bench):
 @pytest.mark.parametrize("kind", NATIVE_CODE)
 def test_native_cuda_code_falls_back_to_the_cpu(bench, kind):
     trace = bench.trace(f"{ON_ANY_DEVICE}if x.is_cuda:\n    {NATIVE_CODE[kind]}\n").trace
-    assert (trace.status, trace.device) == ("complete", "cpu"), trace.reason
+    assert (trace.status, trace.device) == ("complete", "cpu"), trace.ending
     assert any("cannot be simulated at main.py:9" in assumption for assumption in trace.assumptions)
 
 
 def test_a_program_that_insists_on_native_code_stops_with_no_finding(bench):
     report = bench.trace("x = torch.ones(2).cuda()\ntorch.cuda.CUDAGraph()\n")
-    assert (report.trace.status, report.trace.device, report.trace.needs_gpu) == (
+    assert (report.trace.status, report.trace.device, type(report.trace.ending)) == (
         "partial",
         "simulated",
-        True,
+        NeedsGpu,
     )
     assert not report.findings
 

@@ -1,22 +1,24 @@
 """Turns the core's values into plain JSON data and back, guided by their annotations.
 
-Spans, nodes and layers are shared by many records, so each is written once, in a table.
+A record is an object keyed by its fields, less those at their default, so fields can be added. A member
+of a union is tagged with its class. Spans, nodes and layers are shared by many records, so each is
+written once, in a table.
 """
 
 from __future__ import annotations
 
 import types
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
-from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from tensorsight.core.evidence import Layer, Node
 from tensorsight.core.facts import TensorFacts
-from tensorsight.core.source import Span
+from tensorsight.core.source import FilePath, Span
 
 T = TypeVar("T")
-_Convert = Callable[[Any, "_Tables"], Any]
+ChangePath = Callable[[str], str]
 
 # Nodes and layers come last: they are filled in after all exist, so no chain needs recursion.
 _VALUES: tuple[type, ...] = (Span, TensorFacts)
@@ -24,7 +26,8 @@ _LINKED: tuple[type, ...] = (Node, Layer)
 
 
 class _Tables:
-    def __init__(self) -> None:
+    def __init__(self, change_path: ChangePath) -> None:
+        self.change_path = cache(change_path)
         self.rows: dict[type, list[Any]] = {kind: [] for kind in (*_VALUES, *_LINKED)}
         self.index: dict[type, dict[Any, int]] = {kind: {} for kind in self.rows}
 
@@ -36,45 +39,60 @@ class _Tables:
         return index[value]
 
 
-def encode(value: object) -> dict[str, Any]:
-    tables = _Tables()
+_Convert = Callable[[Any, _Tables], Any]
+
+
+class _Member(NamedTuple):
+    name: str
+    convert: _Convert
+    default: Any
+
+
+def encode(value: object, change_path: ChangePath = str) -> dict[str, Any]:
+    """`change_path` is applied to each `FilePath`, here and in `decode`."""
+    tables = _Tables(change_path)
     root: Any = type(value)
     data = {"root": _converter(root, True)(value, tables)}
     for kind in (*_LINKED, *_VALUES):
-        members = _members(kind, True)
         # The list grows while it is read, as rows refer to new ones.
-        data[kind.__name__] = [_write(members, row, tables) for row in tables.rows[kind]]
+        data[kind.__name__] = [_write(row, tables) for row in tables.rows[kind]]
     return data
 
 
-def decode(kind: type[T], data: dict[str, Any]) -> T:
-    tables = _Tables()
+def decode(kind: type[T], data: dict[str, Any], change_path: ChangePath = str) -> T:
+    tables = _Tables(change_path)
     for table in _VALUES:
-        members = _members(table, False)
-        tables.rows[table] = [table(*_read(members, row, tables)) for row in data[table.__name__]]
+        tables.rows[table] = [table(**_read(table, row, tables)) for row in data[table.__name__]]
     for table in _LINKED:
         tables.rows[table] = [object.__new__(table) for _ in data[table.__name__]]
     for table in _LINKED:
-        members = _members(table, False)
         for blank, row in zip(tables.rows[table], data[table.__name__], strict=True):
-            blank.__init__(*_read(members, row, tables))
+            blank.__init__(**_read(table, row, tables))
     decoded: T = _converter(kind, False)(data["root"], tables)  # type: ignore[arg-type]
     return decoded
 
 
-def _write(members: list[tuple[str, _Convert]], value: Any, tables: _Tables) -> list[Any]:
-    return [convert(getattr(value, name), tables) for name, convert in members]
+def _write(record: Any, tables: _Tables) -> dict[str, Any]:
+    kind: Any = type(record)
+    return {
+        name: convert(value, tables)
+        for name, convert, default in _members(kind, True)
+        if (value := getattr(record, name)) is not default
+    }
 
 
-def _read(members: list[tuple[str, _Convert]], row: list[Any], tables: _Tables) -> list[Any]:
-    return [convert(item, tables) for (_, convert), item in zip(members, row, strict=True)]
+def _read(kind: Any, row: dict[str, Any], tables: _Tables) -> dict[str, Any]:
+    return {name: convert(row[name], tables) for name, convert, _ in _members(kind, False) if name in row}
 
 
 @cache
-def _members(kind: Any, writing: bool) -> list[tuple[str, _Convert]]:
-    hints = get_type_hints(kind)
-    names = [item.name for item in fields(kind)] if is_dataclass(kind) else kind._fields
-    return [(name, _converter(hints[name], writing)) for name in names]
+def _members(kind: Any, writing: bool) -> list[_Member]:
+    hints = get_type_hints(kind, include_extras=True)
+    if is_dataclass(kind):
+        defaults = {item.name: item.default for item in fields(kind)}
+    else:
+        defaults = dict.fromkeys(kind._fields, MISSING) | kind._field_defaults
+    return [_Member(name, _converter(hints[name], writing), default) for name, default in defaults.items()]
 
 
 @cache
@@ -84,23 +102,41 @@ def _converter(hint: Any, writing: bool) -> _Convert:
         if writing:
             return lambda value, tables: tables.place(hint, value)
         return lambda index, tables: tables.rows[hint][index]
+    if hint == FilePath:
+        return lambda path, tables: tables.change_path(path)
     if origin in (Union, types.UnionType):
-        present = _converter(arguments[0], writing)
-        return lambda value, tables: None if value is None else present(value, tables)
+        return _union([kind for kind in arguments if kind is not type(None)], writing)
     if origin in (tuple, list):
         item = _converter(arguments[0], writing)
         return lambda values, tables: origin([item(value, tables) for value in values])
     if origin is dict:
-        item = _converter(arguments[1], writing)
-        return lambda values, tables: {key: item(value, tables) for key, value in values.items()}
+        name, item = (_converter(argument, writing) for argument in arguments)
+        return lambda values, tables: {
+            name(key, tables): item(value, tables) for key, value in values.items()
+        }
     if is_dataclass(hint) or hasattr(hint, "_fields"):
-        members, build = _members(hint, writing), hint
-        if writing:
-            return lambda value, tables: _write(members, value, tables)
-        return lambda row, tables: build(*_read(members, row, tables))
+        build: Any = hint
+        return _write if writing else lambda row, tables: build(**_read(build, row, tables))
     if hint is Any and not writing:
         return lambda value, _: _frozen(value)
     return lambda value, _: value
+
+
+def _union(kinds: list[Any], writing: bool) -> _Convert:
+    if len(kinds) == 1:
+        present = _converter(kinds[0], writing)
+        return lambda value, tables: None if value is None else present(value, tables)
+    by_name = {kind.__name__: kind for kind in kinds}
+
+    def write(value: Any, tables: _Tables) -> Any:
+        name = type(value).__name__
+        return {name: _converter(by_name[name], True)(value, tables)}
+
+    def read(tagged: Any, tables: _Tables) -> Any:
+        ((name, value),) = tagged.items()
+        return _converter(by_name[name], False)(value, tables)
+
+    return write if writing else read
 
 
 def _frozen(value: Any) -> Any:

@@ -10,14 +10,15 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from tensorsight.core.facts import TensorFacts
-from tensorsight.core.ops import FACTORIES, LIKE_FACTORIES
-from tensorsight.core.source import Span
+from tensorsight.core.ops import FACTORIES, LIKE_FACTORIES, Marker
+from tensorsight.core.source import FilePath, Span
+from tensorsight.core.suspects import Suspect
 
 # The user's own calls that led to something, innermost first. Library frames are left out.
 Stack = tuple[Span, ...]
 
-_LEAVES = FACTORIES | LIKE_FACTORIES | {"parameter", "tensor", "requires_grad", "set_requires_grad"}
-_GRAPH_ENDS = frozenset({"parameter", "tensor", "either", "grad"})
+_LEAVES = FACTORIES | LIKE_FACTORIES | {Marker.PARAMETER, "tensor", "requires_grad", "set_requires_grad"}
+_GRAPH_ENDS = frozenset({Marker.PARAMETER, "tensor", Marker.EITHER, "grad"})
 
 
 @dataclass(eq=False, slots=True)
@@ -33,7 +34,7 @@ class Layer:
     built_in: Layer | None = None
     built_in_forward: bool = False
     # For the first of each of the user's classes: Python that builds and calls it as this run did.
-    defined_in: str | None = None
+    defined_in: FilePath | None = None
     arguments: str | None = None
     inputs: str | None = None
     # The tensors of its first call.
@@ -56,9 +57,11 @@ class Layer:
 class Node:
     """A tensor and the op that made it. Repeats of one computation share a node.
 
-    `op` is one name for all spellings: `x + y`, `torch.add` and `x.add_` are all "add".
+    `op` is one name for all spellings: `x + y`, `torch.add` and `x.add_` are all "add". Where
+    no op of torch's made the node, it is a `Marker`.
     `roles` names the argument that each input came in: its keyword, or its position ("1"), with
-    ".n" added for an item of a sequence. `options` holds the other arguments under the same names.
+    ".n" added for an item of a sequence. `options` holds the other arguments under the same names,
+    as numbers, strings, None and tuples of those.
     `layer` is the innermost module that was running, or for a parameter, its owner.
     `guessed` marks whatever depends on a guessed input or a stand-in.
     """
@@ -87,7 +90,7 @@ class Node:
     @property
     def parameter_id(self) -> int | None:
         """The same for all states of one parameter, which gets a new node when it is moved or frozen."""
-        return self.options.get("id") if self.op == "parameter" else None
+        return self.options.get("id") if self.op == Marker.PARAMETER else None
 
     def ancestry(self, through: Callable[[Node], bool] = lambda _: True) -> Iterator[Node]:
         """This node and all that it was computed from, nearest first, past those that `through` accepts."""
@@ -206,38 +209,6 @@ class Gradients(NamedTuple):
     incoming: tuple[bool, ...]
 
 
-Property = Literal[
-    "device",
-    "dtype",
-    "strides",
-    "values",
-    "rank",
-    "axes",
-    "size",
-    "order",
-    "option",
-    "graph",
-    "kernel",
-    "wrapper",
-]
-
-
-class Suspect(NamedTuple):
-    """One change that makes a failing op succeed.
-
-    `role` is the argument to change and `wanted` its new device, dtype, shape (for "rank"),
-    permutation (for "axes"), size of `dim`, range of values, or value (for "option"). For
-    "graph" it is the tensor that links to a graph which an earlier backward has freed. "kernel"
-    means that the same call passes with all its operands on the CPU. For "wrapper" it is the name
-    of the operand's class, its `.shape`, its `.size()`, and the lines that gave those.
-    """
-
-    role: str
-    changed: Property
-    wanted: Any = None
-    dim: int | None = None
-
-
 @dataclass(frozen=True)
 class Failure:
     """An exception that torch raised and the program did not catch.
@@ -252,9 +223,8 @@ class Failure:
     suspects: tuple[Suspect, ...] = ()
     in_backward: bool = False
 
-    @property
-    def works_on_cpu(self) -> bool:
-        return any(suspect.changed == "kernel" for suspect in self.suspects)
+    def has(self, *kinds: type[Suspect]) -> bool:
+        return any(isinstance(suspect, kinds) for suspect in self.suspects)
 
 
 @dataclass

@@ -51,9 +51,11 @@ def file_contents(before: Source, after: Source) -> tuple[bytes, bytes]:
 
 def write_source(before: Source, after: Source) -> None:
     """Replace a file in one step, keeping its encoding, its mode, its owner and any symlink to it."""
-    data = file_contents(before, after)[1]
+    data, target = file_contents(before, after)[1], Path(os.path.realpath(before.path))
     try:
-        _replace(Path(os.path.realpath(before.path)), data)
+        if not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
+            raise UnwritableSource("it is read-only")
+        replace_file(target, data)
     except OSError as error:
         raise UnwritableSource(error.strerror or str(error)) from error
 
@@ -74,20 +76,20 @@ def _read_bytes(path: str) -> bytes:
         raise UnreadableSource(error.strerror or str(error)) from error
 
 
-def _replace(target: Path, data: bytes) -> None:
-    status = target.stat()
-    if not (status.st_mode & 0o222 and os.access(target, os.W_OK)):
-        raise UnwritableSource("it is read-only")
+def replace_file(target: Path, data: bytes) -> None:
+    """Write all of it or nothing. A file that exists keeps its mode and its owner."""
     handle, temporary = tempfile.mkstemp(dir=target.parent, prefix=".tensorsight-")
     try:
         with os.fdopen(handle, "wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        if hasattr(os, "chown"):
-            with suppress(PermissionError):
-                os.chown(temporary, status.st_uid, status.st_gid)
-        shutil.copymode(target, temporary)
+        with suppress(FileNotFoundError):
+            status = target.stat()
+            if hasattr(os, "chown"):
+                with suppress(PermissionError):
+                    os.chown(temporary, status.st_uid, status.st_gid)
+            shutil.copymode(target, temporary)
         os.replace(temporary, target)
     finally:
         Path(temporary).unlink(missing_ok=True)

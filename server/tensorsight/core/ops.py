@@ -2,6 +2,43 @@
 
 from __future__ import annotations
 
+from typing import Final
+
+
+class Marker:
+    """The `op` of a node that stands for something other than a torch op, and the options that it has."""
+
+    # One state of a parameter: `id`, which all its states share, and its `name` in its layer.
+    PARAMETER: Final = "parameter"
+    # A tensor as a DataLoader hands it out: `size` samples, of the `batch_size` that was asked for.
+    BATCH: Final = "batch"
+    LOADER: Final = "loader"
+    # The output of a custom autograd Function of this `name`.
+    FUNCTION: Final = "function"
+    # An optimizer's step, as the writer of its parameters.
+    STEP: Final = "step"
+    # Its input again, after a change that was not seen.
+    ALIAS: Final = "alias"
+    # In a trace, a tensor that was made where nothing was recorded.
+    UNSEEN: Final = "unseen"
+    # In static analysis, a tensor of unknown origin, and one that is either of its inputs.
+    UNKNOWN: Final = "unknown"
+    EITHER: Final = "either"
+
+    # The rest are only the `call` of a failure.
+    # A module returned a tuple of this `length`.
+    TUPLE: Final = "tuple"
+    # A Dataset has no sample at the index, or its samples do not make a batch.
+    FETCH: Final = "fetch"
+    COLLATE: Final = "collate"
+    # An optimizer, or `nn.MultiheadAttention`, rejected its arguments.
+    OPTIMIZER: Final = "optimizer"
+    ATTENTION: Final = "MultiheadAttention"
+    # A checkpoint does not fit: the `key` whose size differs, the key that it lies `under`, or the
+    # keys that are `missing` or `unexpected`, with their `missing_prefix` or `extra_prefix`.
+    LOAD_STATE_DICT: Final = "load_state_dict"
+
+
 _SYNONYMS = {
     "truediv": "div",
     "true_divide": "div",

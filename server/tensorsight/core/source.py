@@ -10,9 +10,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from tensorsight.core.magics import mask_magics
+
+# Absolute in memory, and relative to the project in a stored trace.
+FilePath = Annotated[str, "file path"]
 
 # Python and LSP break lines at these only; str.splitlines also breaks at form feeds and U+2028.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
@@ -29,7 +32,7 @@ class Span(NamedTuple):
     In a notebook, lines count through all code cells; `Source.in_cell` gives a cell's own.
     """
 
-    path: str
+    path: FilePath
     line: int
     column: int
     end_line: int
@@ -63,7 +66,7 @@ class Cell(NamedTuple):
 class Source:
     """The text of a file, or of a notebook's code cells joined. `path` is absolute."""
 
-    path: str
+    path: FilePath
     text: str
     cells: tuple[Cell, ...] = ()
 

@@ -5,20 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from tensorsight.core.endings import Completed, Ending, NeverRan
 from tensorsight.core.evidence import Evidence
-from tensorsight.core.source import Source, Span
+from tensorsight.core.source import FilePath, Source, Span
 
-PROTOCOL = 1
-# The reason that a child gives when it is stopped from outside. The server knows why.
-STOPPED = "stopped"
+PROTOCOL = 2
 
 Status = Literal["complete", "partial", "failed"]
 
 
 class LoopRun(NamedTuple):
-    """How many rounds a training or evaluation loop ran in a row, and whether it was cut there."""
+    """How many iterations a training or evaluation loop ran in a row, and whether it was cut there."""
 
-    rounds: int
+    iterations: int
     cut: bool
 
 
@@ -66,9 +65,8 @@ class Trace:
     `progress` counts the ops that ran, so that two runs can be compared by how far they got.
     """
 
-    status: Status
+    ending: Ending
     device: str = "cpu"
-    reason: str | None = None
     stopped_at: Span | None = None
     call: str | None = None
     assumptions: list[str] = field(default_factory=list)
@@ -76,23 +74,22 @@ class Trace:
     guesses: list[str] = field(default_factory=list)
     # The releases of Python and torch, the GPUs, and how much Landlock holds.
     machine: dict[str, str] = field(default_factory=dict)
-    sources: dict[str, str] = field(default_factory=dict)
+    sources: dict[FilePath, str] = field(default_factory=dict)
     progress: int = 0
     seconds: float = 0
-    timed_out: bool = False
-    # The simulation stopped at code that only a real GPU can run.
-    needs_gpu: bool = False
     loops: list[LoopRun] = field(default_factory=list)
-    # A shortened loop may be why it stopped, and there is time to find out.
-    needs_whole_run: bool = False
-    # The run did not fit in memory, or was not going to.
-    too_large: bool = False
     # It ran with hollow tensors, so its values are made up.
     approximate: bool = False
     evidence: Evidence = field(default_factory=Evidence)
     named_shapes: list[NamedShape] = field(default_factory=list)
     # What each name in those stood for.
     sizes: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def status(self) -> Status:
+        if isinstance(self.ending, Completed):
+            return "complete"
+        return "failed" if isinstance(self.ending, NeverRan) else "partial"
 
     def assume(self, assumption: str) -> None:
         if assumption not in self.assumptions:

@@ -39,9 +39,10 @@ def examine(engine: Engine, folder: str, problems: list[str]) -> Iterator[Result
     ]
     yield Result("ok", "settings", ", ".join(chosen) or "the defaults")
     engine.open(Source(path, _PROGRAM))
-    trace = engine.trace(path, verify=False).trace
-    if trace.status != "complete":
-        yield Result("problem", "tracing", f"{trace.reason}")
+    report = engine.trace(path, verify=False)
+    trace = report.trace
+    if report.reason:
+        yield Result("problem", "tracing", report.reason)
         yield Result(
             "note",
             "tracing",

@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from tensorsight.core.endings import Completed
 from tensorsight.core.evidence import Node, Value
+from tensorsight.core.ops import Marker
 from tensorsight.core.source import Source, Span
 from tensorsight.core.trace import Trace
 from tensorsight.rules.support.provenance import batch_dim, size_path
@@ -23,7 +25,7 @@ Origin = tuple[tuple[Span, ...], int]
 class Dimensions:
     """A call's dimensions are fitted by running it again. A script's are followed back to their source."""
 
-    trace: Trace = field(default_factory=lambda: Trace("failed"))
+    trace: Trace = field(default_factory=lambda: Trace(Completed()))
     sources: dict[str, Source] = field(default_factory=dict)
 
     def of(self, value: Value) -> tuple[str, ...] | None:
@@ -61,7 +63,7 @@ class Dimensions:
         for value, dim, name in self._named_in_code():
             if value.node and (origin := _origin(value.node, dim)):
                 names.setdefault(origin, name)
-        batches = (node for node in self.trace.evidence.nodes if node.op == "batch" and node.stack)
+        batches = (node for node in self.trace.evidence.nodes if node.op == Marker.BATCH and node.stack)
         return {
             **{(node.stack[:1], at): "B" for node in batches if (at := batch_dim(node)) is not None},
             **names,
@@ -108,7 +110,7 @@ def _origin(node: Node, dim: int) -> Origin | None:
     if (
         source.layer is not None
         or not source.stack
-        or ((node.facts.shape or ())[dim] == 1 and source.op != "batch")
+        or ((node.facts.shape or ())[dim] == 1 and source.op != Marker.BATCH)
     ):
         return None
     return source.stack[:1], at

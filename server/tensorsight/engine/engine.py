@@ -10,12 +10,15 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from tensorsight.core import trace_file
 from tensorsight.core.files import UnreadableSource
 from tensorsight.core.findings import Finding, Fix, Related
 from tensorsight.core.settings import Settings
 from tensorsight.core.source import Source
+from tensorsight.core.trace_file import StoredTrace
 from tensorsight.engine import discovery, ignores, judge
 from tensorsight.engine.checker import Checked, Checker, collector_paused
+from tensorsight.engine.dimensions import Dimensions
 from tensorsight.engine.projects import Projects
 from tensorsight.engine.reports import Reports
 from tensorsight.engine.results import Target, TensorView, TraceReport
@@ -200,6 +203,22 @@ class Engine:
         )
         report = tracer.run(path, name, call, arguments, on_output, publish)
         publish(report, is_final=True)
+        return report
+
+    def save_trace(self, report: TraceReport, file: str) -> None:
+        """Raises BadTraceFile, as `open_trace` does."""
+        stored = StoredTrace(report.path, report.name, report.trace, tuple(report.sources.values()))
+        trace_file.write(file, stored, self._projects.of(report.path).root)
+
+    def open_trace(self, file: str, root: str) -> TraceReport:
+        """Run the rules on a saved trace, for the copy of its project at `root`. Fixes are not verified."""
+        stored = trace_file.read(file, root)
+        sources = {source.path: source for source in stored.sources}
+        checker = self._checker.over(self._workspace.frozen(sources))
+        findings = tuple(checker.with_trace(list(sources), stored.trace) if sources else ())
+        dimensions = Dimensions(stored.trace, sources)
+        report = TraceReport(stored.path, stored.name, stored.trace, findings, sources, dimensions)
+        self.reports.keep(report)
         return report
 
     def view_at(self, path: str, line: int, column: int) -> TensorView | None:

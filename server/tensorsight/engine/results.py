@@ -12,6 +12,8 @@ from tensorsight.core.findings import Finding
 from tensorsight.core.source import Source, Span
 from tensorsight.core.trace import Trace
 from tensorsight.engine.dimensions import Dimensions
+from tensorsight.engine.stop_reasons import reason_for
+from tensorsight.rules.support.run import place
 
 DEVICE_NAMES = {"cuda": "CUDA", "simulated": "simulated CUDA", "cpu": "the CPU"}
 
@@ -96,11 +98,18 @@ class TraceReport:
         """Of the errors and warnings."""
         return sum(finding.severity != "hint" for finding in self.findings)
 
+    @property
+    def reason(self) -> str | None:
+        """Why the trace stopped, and where, unless it is complete."""
+        trace = self.trace
+        where = f"stopped at {place(trace.stopped_at)}: " if trace.stopped_at else ""
+        return None if trace.status == "complete" else where + reason_for(trace.ending)
+
     def summary(self, brief: bool = False) -> str:
         """For example "traced on CUDA: 1 finding", or why the trace stopped."""
         trace = self.trace
         if trace.status == "failed":
-            return f"could not trace: {trace.reason}"
+            return f"could not trace: {self.reason}"
         count = self.count
         found = f"{count or 'no'} finding{'' if count == 1 else 's'}"
         where = f"traced on {DEVICE_NAMES[trace.device]}"
@@ -111,4 +120,4 @@ class TraceReport:
             finding.severity == "error" and finding.origin == "trace" for finding in self.findings
         ):
             return f"partly {where}: {found}"
-        return f"partly {where}: {f'{found}; ' if count else ''}{trace.reason}"
+        return f"partly {where}: {f'{found}; ' if count else ''}{self.reason}"

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from tensorsight.core import endings
 from tensorsight.core.evidence import Evidence
 from tensorsight.core.files import UnreadableSource, is_notebook
 from tensorsight.core.findings import Finding
@@ -18,6 +19,7 @@ from tensorsight.engine.checker import Checker
 from tensorsight.engine.dimensions import Dimensions
 from tensorsight.engine.projects import Project
 from tensorsight.engine.results import EarlierCall, TraceReport
+from tensorsight.engine.stop_reasons import reason_for
 from tensorsight.engine.verification import Outcome, Verifier
 from tensorsight.rules.support.run import place
 from tensorsight.static.workspace import Workspace
@@ -54,22 +56,21 @@ class Tracer:
         try:
             request = self._request(path, name, call, arguments)
         except (UnreadableSource, ValueError) as error:
-            trace = Trace("failed", reason=f"{os.path.basename(path)}: {error}")
+            trace = Trace(endings.BadFile(path, str(error)))
             read = {path: workspace.source(path)} if _is_current(workspace, trace, path) else {}
             return TraceReport(path, name, trace, (), read)
         self.worker.start()
         with suppress(UnreadableSource):
             self.checker.checked(path)
         request, outcome = self._traced(request, on_output)
-        if outcome.trace.needs_whole_run:
+        ending = outcome.trace.ending
+        if isinstance(ending, endings.AfterShortenedLoop) and ending.seconds_saved < request.timeout / 2:
             whole = replace(request, loop_budget=request.timeout)
             retried = self._outcome(whole, workspace, None)
-            if not retried.trace.timed_out:
+            if not isinstance(retried.trace.ending, endings.TimeLimit):
                 request, outcome = whole, retried
         trace = outcome.trace
         request = replace(request, loops=tuple(trace.loops))
-        if trace.reason and trace.stopped_at:
-            trace.reason = f"stopped at {place(trace.stopped_at)}: {trace.reason}"
         sources = {
             ran: workspace.source(ran) for ran in (path, *trace.sources) if _is_current(workspace, trace, ran)
         }
@@ -101,7 +102,10 @@ class Tracer:
                     return found
             _, search = self._on_some_device(request, None)
             if search.trace.status != "complete":
-                search.trace.status, search.trace.evidence = "failed", Evidence()
+                search.trace.ending, search.trace.evidence = (
+                    endings.NotStarted(search.trace.ending),
+                    Evidence(),
+                )
                 return request, search
             guesses = search.trace.guesses
             request = replace(request, call=search.trace.call, guessed=bool(guesses))
@@ -116,24 +120,23 @@ class Tracer:
         request, outcome = self._within_memory(
             request, self._outcome(request, workspace, on_output), on_output
         )
-        if not outcome.trace.needs_gpu:
+        if not isinstance(outcome.trace.ending, endings.NeedsGpu):
             return request, outcome
         on_cpu = replace(request, device="cpu")
         on_cpu, retried = self._within_memory(on_cpu, self._outcome(on_cpu, workspace, on_output), on_output)
         # A program that insists on CUDA gets nowhere on the CPU.
-        if retried.trace.needs_gpu:
+        if isinstance(retried.trace.ending, endings.NeedsGpu):
             return request, outcome
         where = f" at {place(stop)}" if (stop := outcome.trace.stopped_at) else ""
-        retried.trace.assume(
-            f"CUDA cannot be simulated{where} ({outcome.trace.reason}), so devices are not checked"
-        )
+        why = reason_for(outcome.trace.ending)
+        retried.trace.assume(f"CUDA cannot be simulated{where} ({why}), so devices are not checked")
         return on_cpu, retried
 
     def _within_memory(
         self, request: TraceRequest, outcome: Outcome, on_output: Callable[[str], None] | None
     ) -> tuple[TraceRequest, Outcome]:
         """Run again with hollow tensors what did not fit. They live on the CPU, so a GPU is simulated."""
-        if not outcome.trace.too_large or request.hollow or self.cancel.is_set():
+        if not isinstance(outcome.trace.ending, endings.TooLarge) or request.hollow or self.cancel.is_set():
             return request, outcome
         device = "cpu" if request.device == "cpu" else "simulated"
         request = replace(request, hollow=True, device=device)
@@ -180,8 +183,7 @@ class Tracer:
         checker = self.checker.over(workspace)
         stale = [path for path in trace.sources if not _is_current(workspace, trace, path)]
         if stale:
-            reason = f"{os.path.basename(stale[0])} changed on disk while it was traced; trace again"
-            return Outcome(workspace, Trace("partial", trace.device, reason), [])
+            return Outcome(workspace, Trace(endings.SourceChanged(stale[0]), trace.device), [])
         findings: list[Finding] = checker.with_trace(
             list(dict.fromkeys([request.path, *trace.sources])), trace
         )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple
 
+from tensorsight.core.endings import Completed, TimeLimit
 from tensorsight.core.findings import Finding, Fix
 from tensorsight.core.source import Source
 from tensorsight.core.trace import Trace
@@ -151,8 +152,8 @@ class Verifier:
         old, new = self.before.trace, after.trace
         if new.status == "failed" or any(revision.is_same(finding, item) for item in after.findings):
             return _Result.FAILS
-        fresh, ran_out = self._fresh(after, revision), new.status == "complete" or new.timed_out
-        if old.status == "complete" or old.timed_out:
+        fresh, ran_out = self._fresh(after, revision), isinstance(new.ending, Completed | TimeLimit)
+        if isinstance(old.ending, Completed | TimeLimit):
             return _Result.WORKS if ran_out and not fresh else _Result.FAILS
         if revision.same_line(old.stopped_at, new.stopped_at) and not ran_out:
             # Another finding, or a missing file, still stops the run where it did.

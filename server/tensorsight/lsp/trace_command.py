@@ -82,7 +82,7 @@ async def _run(session: Session, path: str, name: str | None) -> dict[str, Any]:
         "summary": report.summary(brief=True),
         "announced": announced,
         "findings": report.count,
-        "reason": trace.reason,
+        "reason": report.reason,
         "device": trace.device,
         "call": trace.call,
         "assumptions": trace.assumptions,

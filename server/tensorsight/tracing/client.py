@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from tensorsight.core import codec
+from tensorsight.core.endings import Cancelled, NotStarted, NoWorker
 from tensorsight.core.files import remove_tree
 from tensorsight.core.trace import PROTOCOL, Trace, TraceRequest
 from tensorsight.tracing.outcomes import trace_from
@@ -54,16 +55,16 @@ class WorkerClient:
         cancel = cancel or threading.Event()
         with self._tracing:
             if cancel.is_set():
-                return Trace("failed", reason="cancelled")
+                return Trace(NotStarted(Cancelled()))
             try:
                 connection = self._connect()
             except OSError as error:
-                return Trace("failed", reason=f"cannot start {self._python}: {error.strerror}")
+                return Trace(NoWorker(f"cannot start {self._python}: {error.strerror}"))
             try:
                 return connection.exchange(request, on_output, cancel)
             except _Lost as lost:
                 self.close()
-                return Trace("failed", reason=str(lost))
+                return Trace(NotStarted(Cancelled()) if cancel.is_set() else NoWorker(str(lost)))
             except BaseException:
                 self.close()
                 raise
@@ -145,7 +146,7 @@ class _Connection:
         while True:
             if cancel.is_set() and not cancelled:
                 if self._child is None:
-                    raise _Lost("cancelled")
+                    raise _Lost
                 cancelled = True
                 self._send({"cancel": True})
             try:

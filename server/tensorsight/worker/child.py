@@ -18,12 +18,12 @@ from typing import Any, NoReturn
 
 import torch
 
-from tensorsight.core import codec
+from tensorsight.core import codec, endings
 from tensorsight.core.evidence import Evidence
-from tensorsight.core.trace import STOPPED, Trace, TraceRequest
+from tensorsight.core.trace import Trace, TraceRequest
 from tensorsight.worker import compat, devices, distributed, guard, hollow, patches, probes, runtime, warmup
 from tensorsight.worker.diagnosis.doubts import reconsider
-from tensorsight.worker.diagnosis.endings import Ending, explain
+from tensorsight.worker.diagnosis.endings import Diagnosis, explain
 from tensorsight.worker.guard import landlock
 from tensorsight.worker.processes import read_lines
 from tensorsight.worker.recorder import Recorder
@@ -61,7 +61,7 @@ class _Run:
         self._finishing = threading.Lock()
         code = UserCode(request)
         self._device = devices.prepare(request, code)
-        self._trace = Trace("complete", self._device.kind)
+        self._trace = Trace(endings.Completed(), self._device.kind)
         self._recorder = Recorder(code, self._device.name_for)
         self._guard: guard.Guard | None = None
         self._doubts = hollow.Doubts() if request.hollow else None
@@ -71,7 +71,7 @@ class _Run:
     def run(self, orders: Iterator[bytes]) -> NoReturn:
         request, recorder = self._request, self._recorder
         if self._device.problem:
-            self._finish(Ending(self._device.problem, started=False))
+            self._finish(Diagnosis(self._device.problem))
         faulthandler.enable(self._open("fault"), all_threads=False)
         journal = self._open("journal")
         os.write(journal, json.dumps({"device": self._trace.device}).encode() + b"\n")
@@ -110,16 +110,21 @@ class _Run:
         except BaseException as error:
             with compat.modes_set_to(self._modes), recorder.muting():
                 ending = explain(error, recorder)
-                ending = reconsider(ending, error, recorder, loops, stand_ins, request, self._trace)
-            if self._doubts and ending.reason and self._doubts.cover(error, ending.failure):
-                reason = f"{ending.reason} (this may come from the made-up values of hollow tensors)"
-                ending = ending._replace(reason=reason, failure=None)
+                ending = reconsider(ending, error, recorder, loops, stand_ins)
+            if (
+                self._doubts
+                and ending.ending != endings.Completed()
+                and self._doubts.cover(error, ending.failure)
+            ):
+                ending = ending._replace(
+                    ending=endings.Inconclusive(ending.ending, "hollow tensors"), failure=None
+                )
             self._finish(ending)
-        self._finish(Ending())
+        self._finish(Diagnosis(endings.Completed()))
 
     def _fit_in_memory(self) -> None:
-        def give_up(reason: str) -> None:
-            self._finish(Ending(reason, self._recorder.here(), too_large=True))
+        def give_up() -> None:
+            self._finish(Diagnosis(endings.ModelTooLarge(self._request.memory_limit), self._recorder.here()))
 
         if self._doubts:
             patches.apply(self._doubts.patches())
@@ -134,7 +139,11 @@ class _Run:
         """On a thread of its own, so that it can answer while a long op runs."""
         if next(orders, None):
             sys.setswitchinterval(60)
-            self._finish(Ending(STOPPED, self._recorder.code.stack(sys._current_frames().get(main_thread))))
+            self._finish(
+                Diagnosis(
+                    endings.Cancelled(), self._recorder.code.stack(sys._current_frames().get(main_thread))
+                )
+            )
         if hasattr(os, "killpg"):  # the parent is gone
             os.killpg(0, signal.SIGKILL)
         os._exit(1)
@@ -143,7 +152,7 @@ class _Run:
         live = self._recorder.evidence
         return Evidence(**{field.name: copy(getattr(live, field.name)) for field in fields(live)})
 
-    def _finish(self, ending: Ending) -> NoReturn:
+    def _finish(self, ending: Diagnosis) -> NoReturn:
         # A process that the program forked may run off the end of the script too.
         if os.getpid() == self._pid:
             self._finishing.acquire()
@@ -153,14 +162,11 @@ class _Run:
                 stream.flush()
         os._exit(0)
 
-    def _hand_in(self, ending: Ending, evidence: Evidence) -> None:
+    def _hand_in(self, ending: Diagnosis, evidence: Evidence) -> None:
         trace, recorder = self._trace, self._recorder
         evidence.failures += filter(None, [ending.failure])
         evidence.overwrites += [*ending.overwrites, *self._backward.unconfirmed_overwrites()]
-        if ending.reason:
-            trace.status = "partial" if ending.started else "failed"
-        trace.reason, trace.stopped_at = ending.reason, next(iter(ending.stack), None)
-        trace.needs_gpu, trace.too_large = ending.needs_gpu, ending.too_large
+        trace.ending, trace.stopped_at = ending.ending, next(iter(ending.stack), None)
         trace.sources = {path: source.digest for path, source in recorder.code.sources.items()}
         trace.assumptions += [f"refused: {what}" for what in (self._guard.refusals if self._guard else ())]
         trace.progress, trace.evidence = recorder.time, evidence

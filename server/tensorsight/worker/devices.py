@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from tensorsight.core.endings import NoGpu
 from tensorsight.core.trace import TraceRequest
 from tensorsight.worker import simulation, warmup
 from tensorsight.worker.usercode import UserCode
@@ -22,7 +23,7 @@ class Device(NamedTuple):
     kind: str
     name_for: Callable[[torch.Tensor], str | None] = lambda tensor: str(tensor.device)
     modes: tuple[Any, ...] = ()
-    problem: str | None = None
+    problem: NoGpu | None = None
     gpus: str = ""
 
 
@@ -40,8 +41,7 @@ def prepare(request: TraceRequest, code: UserCode) -> Device:
                 "cuda", gpus=", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
             )
         if request.device == "cuda":
-            chosen = f" with `gpu` set to {request.gpu}" if request.gpu else ""
-            return Device("cuda", problem=f"`cuda` was asked for, but torch sees no GPU{chosen}")
+            return Device("cuda", problem=NoGpu(request.gpu))
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     if request.device == "cpu":
         return Device("cpu")

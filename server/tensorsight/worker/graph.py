@@ -16,6 +16,7 @@ import torch
 
 from tensorsight.core.evidence import Layer, Node, Stack
 from tensorsight.core.facts import TensorFacts
+from tensorsight.core.ops import Marker
 from tensorsight.worker.calls import Call
 
 # A recurrence has new inputs at every step. Past this many, only the inputs' facts tell steps apart.
@@ -88,11 +89,11 @@ class Graph:
         if tracked is not None and tracked.node.facts is facts:
             return tracked
         if tracked is not None:
-            return self.update(tensor, self.make("alias", facts, stack(), (tracked.node,), ("0",), {}))
+            return self.update(tensor, self.make(Marker.ALIAS, facts, stack(), (tracked.node,), ("0",), {}))
         twin = memory_of(tensor).node
         if twin is None:
-            return self.bind(tensor, self.make("unseen", facts, stack(), (), (), {}))
-        return self.bind(tensor, self.make("alias", facts, stack(), (twin,), ("0",), {}, view=True))
+            return self.bind(tensor, self.make(Marker.UNSEEN, facts, stack(), (), (), {}))
+        return self.bind(tensor, self.make(Marker.ALIAS, facts, stack(), (twin,), ("0",), {}, view=True))
 
     def peek(self, tensor: torch.Tensor) -> Tracked | None:
         return self._tracked.get(id(tensor))
@@ -124,7 +125,7 @@ class Graph:
         self._parameter_count += 1
         inputs = (data,) if data else ()
         options = {"id": self._parameter_count}
-        node = Node("parameter", self.facts(parameter), stack, inputs, ("0",) * len(inputs), options)
+        node = Node(Marker.PARAMETER, self.facts(parameter), stack, inputs, ("0",) * len(inputs), options)
         return self.bind(parameter, self._keep(node)).node
 
     def make(

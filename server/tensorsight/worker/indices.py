@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tensorsight.core.evidence import Suspect
 from tensorsight.core.ops import CLASS_LOSSES, INDEXING, family
+from tensorsight.core.suspects import OutOfRange
 from tensorsight.worker.calls import SUSPECTS, Call
 from tensorsight.worker.compat import raw_torch, without_dispatch_modes
 from tensorsight.worker.hollow import is_hollow
@@ -60,7 +60,7 @@ def check(op: str, call: Call) -> None:
             raise
 
 
-def _is_only_fault(call: Call, tensors: dict[str, torch.Tensor], suspect: Suspect) -> bool:
+def _is_only_fault(call: Call, tensors: dict[str, torch.Tensor], suspect: OutOfRange) -> bool:
     """With a wrong layout, values are out of range as a matter of course."""
     copies = {role: tensor.detach().to("cpu", copy=True) for role, tensor in tensors.items()}
     try:
@@ -72,13 +72,13 @@ def _is_only_fault(call: Call, tensors: dict[str, torch.Tensor], suspect: Suspec
     return True
 
 
-def _violation(bound: _Bound) -> Suspect | None:
+def _violation(bound: _Bound) -> OutOfRange | None:
     if not bound.values.numel() or bound.values.is_meta or is_hollow(bound.values):
         return None
     low, high = (value.item() for value in torch.aminmax(bound.values.detach()))
     if bound.lowest <= low and high <= bound.highest:
         return None
-    return Suspect(bound.role, "values", (low, high, bound.highest), bound.dim)
+    return OutOfRange(bound.role, low, high, bound.highest, bound.dim)
 
 
 def _bounds(op: str, call: Call) -> Iterator[_Bound]:

@@ -65,7 +65,7 @@ def _trace(report: TraceReport) -> dict[str, Any]:
     return {
         "target": target_name(report.path, report.name),
         "status": trace.status,
-        "reason": trace.reason,
+        "reason": report.reason,
         "device": trace.device,
         "call": trace.call,
         "assumptions": trace.assumptions,

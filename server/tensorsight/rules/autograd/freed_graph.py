@@ -6,6 +6,9 @@ from dataclasses import replace
 
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Related
+from tensorsight.core.suspects import (
+    FreedGraph,
+)
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.failures import suspects, symptom
 from tensorsight.rules.support.places import LOOPS, common_level, enclosing, moved
@@ -39,7 +42,7 @@ def check(run: Run) -> Iterator[Fault]:
     ```
     """
     for failure in run.evidence.failures:
-        for _, stale in suspects(failure, "graph"):
+        for _, stale in suspects(failure, FreedGraph):
             assert failure.call
             if stale.stack and (fault := _explain(run, failure, failure.call, stale)):
                 related = [*fault.related, note(failure.stack, "backward() fails here")]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from tensorsight.core.evidence import Failure, Node, Stack
 from tensorsight.core.findings import Fix, Severity
-from tensorsight.core.ops import LIKE_FACTORIES, MOVES, NEW_FACTORIES, family
+from tensorsight.core.ops import LIKE_FACTORIES, MOVES, NEW_FACTORIES, Marker, family
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.failures import failures_of, symptom
 from tensorsight.rules.support.places import gradient_mode_at
@@ -115,17 +115,19 @@ def _cut_behind(node: Node) -> Node | None:
         if _is_cut(node) and node.stack:
             return node
         fresh = [
-            source for source in reversed(node.inputs) if source not in seen and source.op != "parameter"
+            source for source in reversed(node.inputs) if source not in seen and source.op != Marker.PARAMETER
         ]
         seen.update(fresh)
-        pending += fresh if node.op != "either" and node.op not in LIKE_FACTORIES else []
+        pending += fresh if node.op != Marker.EITHER and node.op not in LIKE_FACTORIES else []
     return None
 
 
 def _hidden_cuts(run: Run, root: Node) -> Iterator[Node]:
     """Cuts that are the only way from the loss to parameters which an optimizer means to train."""
     training = run.training
-    if not run.trace and any(node.op in ("unknown", "either", "function") for node in training.trained):
+    if not run.trace and any(
+        node.op in (Marker.UNKNOWN, Marker.EITHER, Marker.FUNCTION) for node in training.trained
+    ):
         return
     starved = training.optimized - parameter_ids(training.trained)
     leaves_graph = (

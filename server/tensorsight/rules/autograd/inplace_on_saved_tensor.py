@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tensorsight.core.evidence import Node, Overwrite
 from tensorsight.core.findings import Fix, Severity
+from tensorsight.core.ops import Marker
 from tensorsight.core.source import Edit, Span
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.rule import Fault, rule
@@ -55,7 +56,7 @@ def check(run: Run) -> Iterator[Fault]:
             note(backward, "backward() fails here"),
         ]
         severity: Severity = "warning" if backward is None else "error"
-        if writer.op == "step":
+        if writer.op == Marker.STEP:
             message = (
                 f"this step changes {run.name_of(saved)}, but a later backward still needs the old values"
             )

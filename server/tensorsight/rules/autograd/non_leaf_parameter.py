@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tensorsight.core.ops import Marker
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.failures import fails_here, failures_of, symptom
 from tensorsight.rules.support.rule import Fault, rule
@@ -30,7 +31,7 @@ def check(run: Run) -> Iterator[Fault]:
     ```
     """
     for failure, call in failures_of(run, "other"):
-        if call.op == "optimizer" and call.inputs and (tensor := call.inputs[0]).stack:
+        if call.op == Marker.OPTIMIZER and call.inputs and (tensor := call.inputs[0]).stack:
             site = run.site(tensor.stack[0])
             fix = edits.fix("make the result a leaf", edits.append(site, ".detach().requires_grad_()"))
             message = f"{run.name_of(tensor)} is the result of `{tensor.op}`, so an optimizer cannot train it"

@@ -5,6 +5,10 @@ from collections.abc import Iterator
 
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Fix
+from tensorsight.core.ops import Marker
+from tensorsight.core.suspects import (
+    WrongSize,
+)
 from tensorsight.rules.support import edits, sizes
 from tensorsight.rules.support.failures import fails_here, suspects, symptom
 from tensorsight.rules.support.layouts import shape_text
@@ -36,19 +40,19 @@ def check(run: Run) -> Iterator[Fault]:
     ```
     """
     for failure in run.evidence.failures:
-        if (call := failure.call) and call.op == "load_state_dict" and failure.stack:
+        if (call := failure.call) and call.op == Marker.LOAD_STATE_DICT and failure.stack:
             yield _wrong_size(run, failure, call) or _wrong_keys(run, failure, call)
 
 
 def _wrong_size(run: Run, failure: Failure, call: Node) -> Fault | None:
-    for suspect, weight in suspects(failure, "size"):
-        origin, saved = sizes.size_origin(run, weight, suspect.dim or 0), call.inputs[1]
+    for suspect, weight in suspects(failure, WrongSize):
+        origin, saved = sizes.size_origin(run, weight, suspect.dim), call.inputs[1]
         message = (
             f"`{call.option('key')}` is built as {shape_text(weight.facts.shape)}, "
             f"but the checkpoint holds {shape_text(saved.facts.shape)}"
         )
         related = [fails_here(failure), note(origin.stack, "the layer is built here")]
-        fixes = list(sizes.resize_fixes(run, origin, suspect.wanted))
+        fixes = list(sizes.resize_fixes(run, origin, suspect.size))
         return Fault(
             origin.span or failure.stack[0],
             message,

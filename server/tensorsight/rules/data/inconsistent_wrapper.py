@@ -3,7 +3,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorsight.core.findings import Related
-from tensorsight.core.source import Span
+from tensorsight.core.suspects import (
+    InconsistentWrapper,
+)
 from tensorsight.rules.support.failures import fails_here, op_title, symptom
 from tensorsight.rules.support.layouts import shape_text
 from tensorsight.rules.support.rule import Fault, rule
@@ -42,9 +44,8 @@ def check(run: Run) -> Iterator[Fault]:
     """
     for failure in run.evidence.failures:
         for suspect in failure.suspects:
-            if suspect.changed == "wrapper" and failure.call and failure.stack:
-                kind, shape, size, places = suspect.wanted
-                spans = [Span(*place) for place in places]
+            if isinstance(suspect, InconsistentWrapper) and failure.call and failure.stack:
+                kind, shape, size, spans = suspect.kind, suspect.shape, suspect.size, suspect.places
                 operand = failure.call.operand(suspect.role)
                 yield Fault(
                     spans[0] if spans else failure.stack[0],

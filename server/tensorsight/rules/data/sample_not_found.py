@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from tensorsight.core.findings import Related
+from tensorsight.core.ops import Marker
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.failures import headline, symptom
 from tensorsight.rules.support.functions import method_of, returns_of
@@ -51,7 +52,7 @@ def check(run: Run) -> Iterator[Fault]:
     ```
     """
     for failure in run.evidence.failures:
-        if not failure.call or failure.call.op != "fetch" or not failure.stack:
+        if not failure.call or failure.call.op != Marker.FETCH or not failure.stack:
             continue
         site = run.site(failure.stack[0])
         cls = site.file.class_of(site.node)

@@ -3,6 +3,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from tensorsight.core.ops import Marker
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.failures import fails_here, symptom
 from tensorsight.rules.support.rule import Fault, rule
@@ -32,7 +33,7 @@ def check(run: Run) -> Iterator[Fault]:
     """
     for failure in run.evidence.failures:
         call = failure.call
-        if not call or call.op != "tuple" or not call.layer or not (call.stack or call.layer.stack):
+        if not call or call.op != Marker.TUPLE or not call.layer or not (call.stack or call.layer.stack):
             continue
         layer = call.layer
         title = f"`{layer.path}` ({layer.kind})" if layer.path else f"`{layer.kind}`"

@@ -2,9 +2,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tensorsight.core.error_texts import ErrorText
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Fix, Related
+from tensorsight.core.ops import Marker
 from tensorsight.core.source import Edit, Span
+from tensorsight.core.suspects import (
+    UnevenSample,
+)
 from tensorsight.rules.support import edits, sizes
 from tensorsight.rules.support.failures import fails_here, headline, symptom
 from tensorsight.rules.support.layouts import shape_text
@@ -41,20 +46,20 @@ def check(run: Run) -> Iterator[Fault]:
     ```
     """
     for failure in run.evidence.failures:
-        if failure.call and failure.call.op == "collate" and failure.call.stack:
+        if failure.call and failure.call.op == Marker.COLLATE and failure.call.stack:
             yield _fault(run, failure, failure.call)
 
 
 def _fault(run: Run, failure: Failure, call: Node) -> Fault:
-    loader, sample = run.site(call.stack[0]), call.option("sample")
-    returned = Span(*sample) if sample else None
+    loader = run.site(call.stack[0])
+    returned = next((item.returned_at for item in failure.suspects if isinstance(item, UnevenSample)), None)
     related = [fails_here(failure), Related(loader.span, "the batches are made here")]
     related += [returned and Related(returned, "the sample is handed out here")]
     shapes = [node.facts.shape or () for node in call.inputs]
     odd = min(call.inputs, key=lambda node: shapes.count(node.facts.shape or ()), default=None)
     usual = next((shape for shape in shapes if odd and shape != odd.facts.shape), None)
     if odd is None or usual is None:
-        fixes = [_padded(loader)] if "equal size" in failure.message else []
+        fixes = [_padded(loader)] if ErrorText.UNEQUAL_SAMPLES.found_in(failure.message) else []
         message = f"the samples cannot be joined into a batch: {headline(failure)}"
         return Fault(
             loader.span if fixes else returned or loader.span, message, "", related, fixes, symptom(failure)

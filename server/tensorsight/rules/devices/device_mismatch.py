@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tensorsight.core.evidence import Failure, Layer, Node, Stack
 from tensorsight.core.findings import Fix
-from tensorsight.core.ops import FACTORIES, LOSSES, MOVES
+from tensorsight.core.ops import FACTORIES, LOSSES, MOVES, Marker
 from tensorsight.core.source import Edit, Span
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.devices import as_buffer, attribute_holding, device_expression
@@ -98,7 +98,7 @@ def _explain(run: Run, failure: Failure, call: Node, stray: Node, device: str) -
             fixes=[fix, at_use],
         )
     entry = _entry(run, path, failure.stack)
-    if site and not any(node.op == "batch" for node in path) and _is_made_for_use(origin, call, failure):
+    if site and not any(node.op == Marker.BATCH for node in path) and _is_made_for_use(origin, call, failure):
         expression = device_expression(run, site, device)
         direct = origin.op in _MADE_IN_PLACE and called_name(site.node) in _MADE_IN_PLACE
         fixes = [_created_on(site, expression) if direct else _moved(run, site, device), at_use]

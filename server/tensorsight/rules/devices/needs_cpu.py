@@ -4,6 +4,10 @@ import ast
 from collections.abc import Iterator
 
 from tensorsight.core.evidence import Failure, Node
+from tensorsight.core.ops import Marker
+from tensorsight.core.suspects import (
+    WrongDevice,
+)
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.exports import export_fault
 from tensorsight.rules.support.failures import fails_here, failures_of, suspects, symptom
@@ -33,8 +37,8 @@ def check(run: Run) -> Iterator[Fault]:
     ```
     """
     for failure, call in failures_of(run, "device"):
-        for suspect, tensor in suspects(failure, "device"):
-            if suspect.wanted != "cpu" or not failure.stack:
+        for suspect, tensor in suspects(failure, WrongDevice):
+            if suspect.device != "cpu" or not failure.stack:
                 continue
             problem = f"is on {tensor.facts.device}"
             if call.op == "numpy":
@@ -54,7 +58,7 @@ def check(run: Run) -> Iterator[Fault]:
 
 
 def _pinned(run: Run, failure: Failure, tensor: Node) -> Fault:
-    batch = next((node for node in device_path(tensor) if node.op == "batch"), None)
+    batch = next((node for node in device_path(tensor) if node.op == Marker.BATCH), None)
     site = run.site((batch.stack if batch and batch.stack else failure.stack)[0])
     flag = argument(site.node, None, "pin_memory") if isinstance(site.node, ast.Call) else None
     fix = flag and edits.fix("turn pinning off", edits.replace(site.to(flag), "False"), safety="safe")

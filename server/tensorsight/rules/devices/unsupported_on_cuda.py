@@ -3,6 +3,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorsight.core.evidence import Failure, Node
+from tensorsight.core.suspects import (
+    NoCudaKernel,
+)
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.casts import cast
 from tensorsight.rules.support.failures import fails_here, op_title, symptom
@@ -34,7 +37,7 @@ def check(run: Run) -> Iterator[Fault]:
     """
     for failure in run.evidence.failures:
         call = failure.call
-        if call and call.inputs and failure.stack and failure.works_on_cpu:
+        if call and call.inputs and failure.stack and failure.has(NoCudaKernel):
             yield _fault(run, failure, call)
 
 

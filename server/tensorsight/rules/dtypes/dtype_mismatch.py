@@ -3,10 +3,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from tensorsight.core.evidence import Failure, Node, Suspect
+from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.facts import FLOAT_DTYPES
 from tensorsight.core.findings import Related
 from tensorsight.core.ops import ARITHMETIC, CONVERSIONS, FACTORIES, LIKE_FACTORIES, LOSSES
+from tensorsight.core.suspects import (
+    WrongDtype,
+)
 from tensorsight.rules.support.casts import cast, retype_at_origin
 from tensorsight.rules.support.devices import as_buffer, attribute_holding
 from tensorsight.rules.support.failures import fails_here, failures_of, op_title, suspects, symptom
@@ -42,8 +45,8 @@ def check(run: Run) -> Iterator[Fault]:
     """
     reported = set()
     for failure, call in failures_of(run, "dtype"):
-        ranked = sorted(suspects(failure, "dtype"), key=partial(_unlikelihood, call))
-        faults = [_mismatch(run, failure, call, operand, suspect.wanted) for suspect, operand in ranked]
+        ranked = sorted(suspects(failure, WrongDtype), key=partial(_unlikelihood, call))
+        faults = [_mismatch(run, failure, call, operand, suspect.dtype) for suspect, operand in ranked]
         if fault := next(filter(None, faults), None):
             reported.add(fault.span)
             yield fault
@@ -55,14 +58,14 @@ def check(run: Run) -> Iterator[Fault]:
             yield fault
 
 
-def _unlikelihood(call: Node, pair: tuple[Suspect, Node]) -> tuple[bool, ...]:
+def _unlikelihood(call: Node, pair: tuple[WrongDtype, Node]) -> tuple[bool, ...]:
     suspect, operand = pair
     return (
         _is_written(call, operand) and last_placed(dtype_path(operand)).op not in FACTORIES | LIKE_FACTORIES,
         is_weight(operand),
-        suspect.wanted == "float64",
+        suspect.dtype == "float64",
         operand.facts.requires_grad is True,
-        suspect.wanted not in ("float32", "int64"),
+        suspect.dtype not in ("float32", "int64"),
     )
 
 

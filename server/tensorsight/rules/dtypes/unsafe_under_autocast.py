@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tensorsight.core.error_texts import ErrorText
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.activations import removal, twin_loss
 from tensorsight.rules.support.failures import fails_here, symptom
@@ -36,7 +37,11 @@ def check(run: Run) -> Iterator[Fault]:
     """
     for failure in run.evidence.failures:
         call = failure.call
-        if not call or call.op != "binary_cross_entropy" or "autocast" not in failure.message:
+        if (
+            not call
+            or call.op != "binary_cross_entropy"
+            or not ErrorText.UNSAFE_TO_AUTOCAST.found_in(failure.message)
+        ):
             continue
         if site := definition_of(run, call):
             made = producer(call.inputs[0])

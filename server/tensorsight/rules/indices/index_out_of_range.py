@@ -1,12 +1,16 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tensorsight.core.evidence import Failure, Node, Suspect
+from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Fix, Related
 from tensorsight.core.ops import CLASS_LOSSES, CONVERSIONS
+from tensorsight.core.suspects import (
+    OutOfRange,
+)
 from tensorsight.rules.support import edits, numbers, sizes
 from tensorsight.rules.support.failures import fails_here, failures_of, op_title, suspects, symptom
 from tensorsight.rules.support.places import definition_of
@@ -43,7 +47,7 @@ def check(run: Run) -> Iterator[Fault]:
     ```
     """
     for failure, call in failures_of(run, "values"):
-        for suspect, indices in list(suspects(failure, "values"))[:1]:
+        for suspect, indices in list(suspects(failure, OutOfRange))[:1]:
             faults = [
                 replace(fault, related=[fails_here(failure), *fault.related], symptom=symptom(failure))
                 for fault in _explanations(run, failure, call, suspect, indices)
@@ -52,8 +56,8 @@ def check(run: Run) -> Iterator[Fault]:
                 yield replace(faults[0], alternatives=faults[1:])
 
 
-def _explanations(run: Run, failure: Failure, call: Node, suspect: Suspect, indices: Node) -> list[Fault]:
-    low, high, allowed = suspect.wanted
+def _explanations(run: Run, failure: Failure, call: Node, suspect: OutOfRange, indices: Node) -> list[Fault]:
+    low, high, allowed = suspect.lowest, suspect.highest, suspect.allowed
     value = high if high > allowed else low
     origin, bound = last_placed(value_path(indices, value)), _bound(run, call, suspect, indices)
     name = run.name_of(indices, failure.stack, "its input")
@@ -65,7 +69,7 @@ def _explanations(run: Run, failure: Failure, call: Node, suspect: Suspect, indi
         faults.append(Fault(place[0], message, f"{value:g} comes from here", [of_bound], fixes))
     if bound and bound.span and high > allowed:
         of_value = Related(origin.stack[0], f"{value:g} comes from here") if origin.stack else None
-        fixes = list(sizes.enlarge_fixes(run, bound, high + 1))
+        fixes = list(sizes.enlarge_fixes(run, bound, int(high) + 1))
         fault = Fault(bound.span, message, f"{bound.size} from here", [of_value], fixes)
         # A table is sized for its ids, while classes are given and the labels must follow them.
         is_too_small = call.op in _TABLES or (call.op in (*CLASS_LOSSES, "one_hot") and _spans_more(suspect))
@@ -73,14 +77,16 @@ def _explanations(run: Run, failure: Failure, call: Node, suspect: Suspect, indi
     return faults
 
 
-def _spans_more(suspect: Suspect) -> bool:
+def _spans_more(suspect: OutOfRange) -> bool:
     """Whether no shift would bring all the labels into range."""
-    low, high, allowed = suspect.wanted
+    low, high, allowed = suspect.lowest, suspect.highest, suspect.allowed
     return bool(high - low > allowed and high != _VOID_LABEL)
 
 
-def _bound(run: Run, call: Node, suspect: Suspect, indices: Node) -> SizeOrigin | None:
-    size, dim = suspect.wanted[2] + 1, suspect.dim
+def _bound(run: Run, call: Node, suspect: OutOfRange, indices: Node) -> SizeOrigin | None:
+    size, dim = int(suspect.allowed) + 1 if suspect.allowed < math.inf else None, suspect.dim
+    if size is None:
+        return None
     if dim is None:
         holding = numbers.arguments_holding(run, call.stack, size) if call.stack else []
         hops = numbers.chain(run, holding[0], call.stack[1:], call.layer) if holding else []
@@ -97,9 +103,9 @@ def _offset(origin: Node) -> int | None:
 
 
 def _value_fixes(
-    run: Run, failure: Failure, call: Node, indices: Node, origin: Node, suspect: Suspect
+    run: Run, failure: Failure, call: Node, indices: Node, origin: Node, suspect: OutOfRange
 ) -> Iterator[Fix | None]:
-    low, high, allowed = suspect.wanted
+    low, high, allowed = suspect.lowest, suspect.highest, suspect.allowed
     site = run.site(origin.stack[0]) if origin.stack else None
     used = run.expression_for(indices, failure.stack)
     if site and _offset(origin) and (source := run.expression_for(origin.inputs[0], origin.stack)):

@@ -6,6 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tensorsight.core.evidence import Failure, Node
+from tensorsight.core.suspects import (
+    WrongDevice,
+    WrongDtype,
+)
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.batches import current_batch, dropping_last
 from tensorsight.rules.support.failures import fails_here, op_title, symptom
@@ -40,7 +44,7 @@ def check(run: Run) -> Iterator[Fault]:
     """
     for failure in run.evidence.failures:
         if (call := failure.call) and call.inputs and not failure.in_backward:
-            if not any(suspect.changed in ("device", "dtype") for suspect in failure.suspects):
+            if not failure.has(WrongDevice, WrongDtype):
                 yield from filter(None, [_normalised(run, failure, call) or _squeezed(run, failure, call)])
     for failure in run.evidence.trials:
         if failure.call and (fault := _squeezed(run, failure, failure.call)):

@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorsight.core.evidence import Layer, Node
-from tensorsight.core.ops import PERMUTES, RECURRENT
+from tensorsight.core.ops import PERMUTES, RECURRENT, Marker
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.layouts import shape_text
 from tensorsight.rules.support.provenance import size_path
@@ -47,7 +47,7 @@ def check(run: Run) -> Iterator[Fault]:
         if is_batch_first or len(shape) != 3 or len({shape[0], shape[1], 1}) < 3:
             continue
         path = size_path(data, 0)
-        from_loader = path[-1][0].op == "batch" and path[-1][1] == 0 and all(at == 0 for _, at in path)
+        from_loader = path[-1][0].op == Marker.BATCH and path[-1][1] == 0 and all(at == 0 for _, at in path)
         if from_loader or _takes_last_along_batch(run, node):
             reported.add(layer.stack)
             yield _fault(run, node, layer)

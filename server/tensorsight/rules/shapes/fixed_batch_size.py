@@ -7,6 +7,9 @@ from dataclasses import replace
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Fix, Severity
 from tensorsight.core.ops import FACTORIES, NEW_FACTORIES, family
+from tensorsight.core.suspects import (
+    WrongSize,
+)
 from tensorsight.rules.support import edits, numbers, sizes
 from tensorsight.rules.support.batches import Batch, current_batch, dropping_last, recent_ancestry
 from tensorsight.rules.support.failures import fails_here, kind_of, suspects, symptom
@@ -52,7 +55,7 @@ def check(run: Run) -> Iterator[Fault]:
 
 def _sizing_nodes(failure: Failure, call: Node) -> list[Node]:
     """Those that set a suspect size, and the reshapes, which also change the sizes beside theirs."""
-    setters = [size_path(node, suspect.dim or 0)[-1][0] for suspect, node in suspects(failure, "size")]
+    setters = [size_path(node, suspect.dim)[-1][0] for suspect, node in suspects(failure, WrongSize)]
     reshapes = [node for node in recent_ancestry(call) if node.op in _RESHAPING]
     return [node for node in dict.fromkeys([*setters, *reshapes]) if node.op in _SIZING and node.stack]
 
@@ -98,8 +101,8 @@ def _size_needed(failure: Failure, node: Node, fixed: int) -> int | None:
     if node.op in _RESHAPING:
         shape = node.inputs[0].facts.shape or (None,)
         return None if fixed in shape or len(shape) < 2 or (shape[0] or 1) % fixed == 0 else shape[0]
-    sized = suspects(failure, "size")
-    wanted = (item.wanted for item, at in sized if (at.facts.shape or ())[item.dim or 0] == fixed)
+    sized = suspects(failure, WrongSize)
+    wanted = (item.size for item, at in sized if (at.facts.shape or ())[item.dim] == fixed)
     # A batch is the first dimension of the other side, or in a sequence the second.
     leading = {
         size

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tensorsight.core.ops import Marker
 from tensorsight.rules.support import numbers, sizes
 from tensorsight.rules.support.failures import fails_here, failures_of, symptom
 from tensorsight.rules.support.rule import Fault, rule
@@ -30,7 +31,7 @@ def check(run: Run) -> Iterator[Fault]:
     for failure, call in failures_of(run, "other"):
         width, heads = call.option("0", "embed_dim"), call.option("1", "num_heads")
         if (
-            call.op != "MultiheadAttention"
+            call.op != Marker.ATTENTION
             or type(width) is not int
             or type(heads) is not int
             or not failure.stack

@@ -4,6 +4,9 @@ import math
 from collections.abc import Iterator
 
 from tensorsight.core.evidence import Failure, Node
+from tensorsight.core.suspects import (
+    WrongSize,
+)
 from tensorsight.rules.support import edits, numbers, sizes
 from tensorsight.rules.support.failures import fails_here, failures_of, suspects, symptom
 from tensorsight.rules.support.layouts import shape_text
@@ -34,10 +37,10 @@ def check(run: Run) -> Iterator[Fault]:
     ```
     """
     for failure, _ in failures_of(run, "shape"):
-        for suspect, operand in suspects(failure, "size"):
-            node, dim = size_path(operand, suspect.dim or 0)[-1]
+        for suspect, operand in suspects(failure, WrongSize):
+            node, dim = size_path(operand, suspect.dim)[-1]
             if node.op in ("view", "reshape") and dim == 0 and node.stack and node.facts.rank == 2:
-                if (node.inputs[0].facts.shape or ())[:1] == (suspect.wanted,):
+                if (node.inputs[0].facts.shape or ())[:1] == (suspect.size,):
                     yield from filter(None, [_fault(run, failure, node)])
                     break
 

@@ -6,6 +6,12 @@ from dataclasses import replace
 
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.source import Span
+from tensorsight.core.suspects import (
+    WrongAxes,
+    WrongOption,
+    WrongRank,
+    WrongSize,
+)
 from tensorsight.rules.support.failures import fails_here, failures_of, op_title, suspects, symptom
 from tensorsight.rules.support.guesses import Guess
 from tensorsight.rules.support.layout_guesses import by_axes, by_rank, one_hot_target
@@ -44,13 +50,13 @@ def check(run: Run) -> Iterator[Fault]:
         guesses = [
             _at_failure(run, failure, call),
             one_hot_target(run, failure, call),
-            *(by_axes(run, failure, call, *pair) for pair in suspects(failure, "axes")),
-            *(by_rank(run, failure, call, *pair) for pair in suspects(failure, "rank")),
-            *(guess for pair in suspects(failure, "size") for guess in by_size(run, failure, call, *pair)),
+            *(by_axes(run, failure, call, *pair) for pair in suspects(failure, WrongAxes)),
+            *(by_rank(run, failure, call, *pair) for pair in suspects(failure, WrongRank)),
+            *(guess for pair in suspects(failure, WrongSize) for guess in by_size(run, failure, call, *pair)),
             *(
                 by_option(run, failure, call, suspect)
                 for suspect in failure.suspects
-                if suspect.changed == "option"
+                if isinstance(suspect, WrongOption)
             ),
         ]
         faults: dict[Span, Fault] = {}

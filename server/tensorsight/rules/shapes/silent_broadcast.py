@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tensorsight.core.evidence import Node
 from tensorsight.core.facts import TensorFacts
-from tensorsight.core.ops import REGRESSION_LOSSES, family
+from tensorsight.core.ops import REGRESSION_LOSSES, Marker, family
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.layouts import rerank_call, shape_text
 from tensorsight.rules.support.provenance import last_placed, layout_path, producer
@@ -96,7 +96,7 @@ def _spreads_a_head(run: Run, node: Node) -> bool:
 
 def _is_metric(run: Run, node: Node) -> bool:
     """One side comes from a model and the other does not, and the whole result is reduced to a number."""
-    from_model = [any(item.op == "parameter" for item in operand.ancestry()) for operand in node.inputs]
+    from_model = [any(item.op == Marker.PARAMETER for item in operand.ancestry()) for operand in node.inputs]
     if (
         node.op not in ("sub", "eq")
         or sum(from_model) != 1

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tensorsight.core.ops import CLASS_LOSSES, PERMUTES
+from tensorsight.core.ops import CLASS_LOSSES, PERMUTES, Marker
 from tensorsight.rules.support import edits, numbers
 from tensorsight.rules.support.layouts import shape_text
 from tensorsight.rules.support.places import definition_of
@@ -40,7 +40,7 @@ def check(run: Run) -> Iterator[Fault]:
         if producer(node.inputs[0], KEEPING_VALUES - PERMUTES).op != "linear":
             continue
         users = {user.op for user in run.users(node)}
-        from_loader = size_path(node, 0)[-1][0].op == "batch" and not users & {
+        from_loader = size_path(node, 0)[-1][0].op == Marker.BATCH and not users & {
             "mul",
             "matmul",
             "mm",

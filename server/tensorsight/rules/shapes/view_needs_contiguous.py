@@ -3,6 +3,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorsight.core.ops import PERMUTES
+from tensorsight.core.suspects import (
+    NotContiguous,
+)
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.failures import failures_of, op_title, suspects, symptom
 from tensorsight.rules.support.rule import Fault, rule
@@ -32,7 +35,7 @@ def check(run: Run) -> Iterator[Fault]:
     ```
     """
     for failure, call in failures_of(run, "shape"):
-        for _, tensor in list(suspects(failure, "strides"))[: len(failure.stack[:1])]:
+        for _, tensor in list(suspects(failure, NotContiguous))[: len(failure.stack[:1])]:
             site, used = run.site(failure.stack[0]), run.expression_for(tensor, failure.stack)
             name, called = run.name_of(tensor, failure.stack), called_name(site.node) or ""
             reordered = [node for node in tensor.ancestry() if node.op in _REORDERING]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tensorsight.core.evidence import Node
 from tensorsight.core.findings import Fix
+from tensorsight.core.ops import Marker
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.provenance import SELECTING
 from tensorsight.rules.support.run import Run
@@ -28,7 +29,7 @@ class Batch(NamedTuple):
 
 
 def recent_ancestry(call: Node) -> list[Node]:
-    return list(islice(call.ancestry(lambda node: node.op not in ("batch", "parameter")), _NEAREST))
+    return list(islice(call.ancestry(lambda node: node.op not in (Marker.BATCH, Marker.PARAMETER)), _NEAREST))
 
 
 def current_batch(run: Run, call: Node) -> Batch | None:
@@ -52,11 +53,11 @@ def current_batch(run: Run, call: Node) -> Batch | None:
 
 
 def _is_loaded(node: Node) -> bool:
-    return node.op == "batch" and "size" in node.options
+    return node.op == Marker.BATCH and "size" in node.options
 
 
 def dropping_last(run: Run, batch: Batch | None) -> Fix | None:
-    if batch is None or not batch.is_short or batch.node.op != "batch" or not batch.node.stack:
+    if batch is None or not batch.is_short or batch.node.op != Marker.BATCH or not batch.node.stack:
         return None
     loader = run.site(batch.node.stack[0])
     return edits.fix("drop the short last batch", edits.set_keyword(loader, "drop_last", "True"))

@@ -7,6 +7,7 @@ import re
 
 from tensorsight.core.evidence import Node
 from tensorsight.core.findings import Fix
+from tensorsight.core.ops import Marker
 from tensorsight.core.source import Edit, Span
 from tensorsight.rules.support import edits, sizes
 from tensorsight.rules.support.run import Run, Site
@@ -53,7 +54,7 @@ def attribute_holding(run: Run, path: list[Node]) -> Site | None:
     """The `self.x = ...` in a constructor that one of these tensors was stored by."""
     nodes = set(path)
     for span, _, node, assigned in run.evidence.values:
-        if assigned and node in nodes and node and node.op != "parameter":
+        if assigned and node in nodes and node and node.op != Marker.PARAMETER:
             statement = run.site(span).statement
             function = statement.file.function_of(statement.node)
             match statement.node:

@@ -3,36 +3,47 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, TypeVar
 
-from tensorsight.core.evidence import Failure, Node, Property, Suspect
+from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Related
-from tensorsight.core.ops import CONVERSIONS, INDEXING, MOVES
+from tensorsight.core.ops import CONVERSIONS, INDEXING, MOVES, Marker
 from tensorsight.core.source import Span
+from tensorsight.core.suspects import (
+    NotContiguous,
+    OutOfRange,
+    Suspect,
+    Swapped,
+    WrongAxes,
+    WrongDevice,
+    WrongDtype,
+    WrongOption,
+    WrongRank,
+    WrongSize,
+)
 from tensorsight.rules.support.provenance import producer
 from tensorsight.rules.support.run import Run, note
 
 Kind = Literal["device", "values", "order", "dtype", "shape", "other"]
 
-SHAPE_PROPERTIES: tuple[Property, ...] = ("strides", "rank", "axes", "size", "option")
+_Kind = TypeVar("_Kind", bound=Suspect)
 _LONGEST_QUOTE = 200
 
 
 def kind_of(failure: Failure) -> Kind:
-    changed = {suspect.changed for suspect in failure.suspects}
     op = failure.call.op if failure.call else ""
-    if "device" in changed:
+    if failure.has(WrongDevice):
         return "device"
     if op in CONVERSIONS:
         return "other"
-    if "values" in changed and (op in INDEXING or op == "binary_cross_entropy"):
+    if failure.has(OutOfRange) and (op in INDEXING or op == "binary_cross_entropy"):
         return "values"
     # `x @ w` with its operands exchanged may pass by accident; a loss's cannot.
-    if "order" in changed and (op in INDEXING or op.endswith("_loss")):
+    if failure.has(Swapped) and (op in INDEXING or op.endswith("_loss")):
         return "order"
-    if "dtype" in changed:
+    if failure.has(WrongDtype):
         return "dtype"
-    return "shape" if changed.intersection(SHAPE_PROPERTIES) else "other"
+    return "shape" if failure.has(NotContiguous, WrongRank, WrongAxes, WrongSize, WrongOption) else "other"
 
 
 def failures_of(run: Run, kind: Kind) -> Iterator[tuple[Failure, Node]]:
@@ -41,10 +52,10 @@ def failures_of(run: Run, kind: Kind) -> Iterator[tuple[Failure, Node]]:
             yield failure, failure.call
 
 
-def suspects(failure: Failure, *changed: Property) -> Iterator[tuple[Suspect, Node]]:
-    """The suspects that change one of these properties of a tensor, each with that tensor."""
+def suspects(failure: Failure, kind: type[_Kind]) -> Iterator[tuple[_Kind, Node]]:
+    """The suspects of one kind, each with its tensor."""
     for suspect in failure.suspects:
-        if suspect.changed in changed and failure.call and (operand := failure.call.operand(suspect.role)):
+        if isinstance(suspect, kind) and failure.call and (operand := failure.call.operand(suspect.role)):
             yield suspect, operand
 
 
@@ -76,7 +87,7 @@ def stray_operand(failure: Failure) -> tuple[Node, Node] | None:
     on_gpu = [node for node in operands if node.facts.device != "cpu"]
     if kind_of(failure) != "device" or not on_gpu:
         return None
-    home = next((node for node in on_gpu if node.op == "parameter"), on_gpu[0])
+    home = next((node for node in on_gpu if node.op == Marker.PARAMETER), on_gpu[0])
     others = [node for node in operands if node.facts.device != home.facts.device]
     # A 0-dim tensor on the CPU is mostly allowed.
     return (min(others, key=lambda node: node.facts.shape == ()), home) if others else None
@@ -85,17 +96,17 @@ def stray_operand(failure: Failure) -> tuple[Node, Node] | None:
 def weights_in_use(run: Run) -> Iterator[tuple[Node, Node, Failure | None]]:
     """Each trainable parameter that an op used, with that op, and the failure if it was on another device."""
     for failure, call in failures_of(run, "device"):
-        if (found := stray_operand(failure)) and (weight := producer(found[0])).op == "parameter":
+        if (found := stray_operand(failure)) and (weight := producer(found[0])).op == Marker.PARAMETER:
             yield weight, call, failure
     seen = set()
     for node in run.evidence.nodes:
         for weight in (
             node.inputs if node.layer and node.grad_enabled and node.facts.requires_grad is not False else ()
         ):
-            if weight.op != "parameter" and weight.op in MOVES and weight.inputs:
+            if weight.op != Marker.PARAMETER and weight.op in MOVES and weight.inputs:
                 weight = weight.inputs[0]
             if (
-                weight.op == "parameter"
+                weight.op == Marker.PARAMETER
                 and weight.facts.requires_grad is not False
                 and weight.parameter_id not in seen
             ):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tensorsight.core.evidence import Failure, Node, Suspect
+from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Fix, Related
 from tensorsight.core.ops import (
     CLASS_LOSSES,
@@ -15,6 +15,10 @@ from tensorsight.core.ops import (
     PERMUTES,
     RESHAPES,
 )
+from tensorsight.core.suspects import (
+    WrongAxes,
+    WrongRank,
+)
 from tensorsight.rules.support import edits, numbers
 from tensorsight.rules.support.failures import op_title
 from tensorsight.rules.support.guesses import Guess
@@ -24,8 +28,8 @@ from tensorsight.rules.support.rule import Fault
 from tensorsight.rules.support.run import Run, Site, note
 
 
-def by_axes(run: Run, failure: Failure, call: Node, suspect: Suspect, operand: Node) -> Guess | None:
-    order, shape = suspect.wanted, operand.facts.shape or ()
+def by_axes(run: Run, failure: Failure, call: Node, suspect: WrongAxes, operand: Node) -> Guess | None:
+    order, shape = suspect.order, operand.facts.shape or ()
     if operand.parameter_id is not None and operand.layer and operand.layer.from_torch:
         return None
     origin, used = last_placed(layout_path(operand)), run.expression_for(operand, failure.stack)
@@ -83,8 +87,8 @@ def _made(origin: Node, name: str) -> Related | None:
     return note(origin.stack, f"{name} gets its layout {shape_text(origin.facts.shape)} here")
 
 
-def by_rank(run: Run, failure: Failure, call: Node, suspect: Suspect, operand: Node) -> Guess | None:
-    shape, wanted = operand.facts.shape or (), suspect.wanted
+def by_rank(run: Run, failure: Failure, call: Node, suspect: WrongRank, operand: Node) -> Guess | None:
+    shape, wanted = operand.facts.shape or (), suspect.shape
     origin, used = last_placed(layout_path(operand)), run.expression_for(operand, failure.stack)
     method, name = rerank_call(shape, wanted), run.name_of(operand, failure.stack, "the input")
     if is_weight(operand) or not (failure.stack or origin.stack):

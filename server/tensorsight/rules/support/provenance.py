@@ -14,6 +14,7 @@ from tensorsight.core.ops import (
     PERMUTES,
     RECURRENT,
     RESHAPES,
+    Marker,
     family,
 )
 from tensorsight.core.shapes import product
@@ -142,7 +143,7 @@ def _layout_source(node: Node) -> Node | None:
 
 def _size_source(node: Node, dim: int) -> tuple[Node, int] | None:
     shape = node.facts.shape
-    if not shape or node.op in _SIZED_BY_ARGUMENTS or (node.op == "batch" and dim == batch_dim(node)):
+    if not shape or node.op in _SIZED_BY_ARGUMENTS or (node.op == Marker.BATCH and dim == batch_dim(node)):
         return None
     weight = node.operand("1", "weight")
     if weight and weight.facts.shape and (node.op, dim) == ("linear", len(shape) - 1):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
+from tensorsight.core.error_texts import ErrorText
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Fix
 from tensorsight.core.ops import CONVERSIONS
@@ -13,22 +13,20 @@ from tensorsight.rules.support import edits
 from tensorsight.rules.support.provenance import numpy_dtype
 from tensorsight.rules.support.run import Run, Site
 
-_SUGGESTED_FLAG = re.compile(r"\b(\w+)=(True|False)\b")
-_NOT_A_TENSOR = re.compile(r"(?:position (\d)\) )?must be Tensor, not (?:numpy.ndarray|list|int|float)")
-
 
 def remedies(run: Run, failure: Failure) -> Iterator[Fix | None]:
     site, call = run.site(failure.stack[0]), failure.call
-    if isinstance(site.node, ast.Assign) and "Parameter" in failure.message:
+    if isinstance(site.node, ast.Assign) and ErrorText.NOT_A_PARAMETER.found_in(failure.message):
         yield _wrapped(site.to(site.node.value), "torch.nn.Parameter")
     if not isinstance(site.node, ast.Call):
         return
-    for name, value in _SUGGESTED_FLAG.findall(failure.message)[:2]:
+    for flag in ErrorText.SUGGESTED_FLAG.findall(failure.message)[:2]:
+        name, value = flag.groups()
         yield edits.fix(f"pass `{name}={value}`", edits.set_keyword(site, name, value))
     given = [site.to(item) for item in site.node.args]
     if call and call.op in CONVERSIONS and given:
         yield from _conversions(site, given[0], call)
-    if _NOT_A_TENSOR.search(failure.message) or "'int' object is not callable" in failure.message:
+    if ErrorText.NOT_A_TENSOR.found_in(failure.message):
         plain = (
             item for item in given if not run.values_at(item.span) and not isinstance(item.node, ast.Constant)
         )

@@ -7,13 +7,18 @@ import math
 from collections.abc import Iterator
 from itertools import islice
 
-from tensorsight.core.evidence import Failure, Node, Suspect
+from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Fix, Related
 from tensorsight.core.ops import (
     CONVERSIONS,
     CONVOLUTIONS,
     RESHAPES,
+    Marker,
     family,
+)
+from tensorsight.core.suspects import (
+    WrongOption,
+    WrongSize,
 )
 from tensorsight.rules.support import edits, numbers, sizes
 from tensorsight.rules.support.failures import op_title, suspects
@@ -27,9 +32,8 @@ from tensorsight.rules.support.sizes import SizeOrigin
 _UPSAMPLING = family("interpolate upsample conv_transpose1d conv_transpose2d conv_transpose3d pixel_shuffle")
 
 
-def by_size(run: Run, failure: Failure, call: Node, suspect: Suspect, operand: Node) -> Iterator[Guess]:
-    assert suspect.dim is not None
-    dim, wanted = suspect.dim, suspect.wanted
+def by_size(run: Run, failure: Failure, call: Node, suspect: WrongSize, operand: Node) -> Iterator[Guess]:
+    dim, wanted = suspect.dim, suspect.size
     if rounded := _rounding(run, failure, call, suspect, operand):
         yield rounded
     origin = sizes.size_origin(run, operand, dim)
@@ -37,9 +41,11 @@ def by_size(run: Run, failure: Failure, call: Node, suspect: Suspect, operand: N
     if layer and operand.parameter_id is None and call.op != layer.kind and origin.node.stack == layer.stack:
         origin = sizes.layer_size(run, operand, layer, origin.size, is_output=False)  # a buffer
     opposite = [
-        pair for pair in suspects(failure, "size") if pair[0].wanted == origin.size and pair[1] is not operand
+        pair
+        for pair in suspects(failure, WrongSize)
+        if pair[0].size == origin.size and pair[1] is not operand
     ]
-    other = sizes.size_origin(run, opposite[0][1], opposite[0][0].dim or 0) if opposite else None
+    other = sizes.size_origin(run, opposite[0][1], opposite[0][0].dim) if opposite else None
     name = run.name_of(operand, failure.stack, "its input")
     if layer and origin.layer is layer and call.op in CONVOLUTIONS and dim > 1:
         yield _long_kernel(run, failure, call, origin)
@@ -71,16 +77,18 @@ def _counts_samples(origin: SizeOrigin, operand: Node, dim: int) -> bool:
     """The number of samples is the user's to choose, and changing it only hides a fault."""
     node, at = size_path(operand, dim)[-1]
     is_data = (
-        node.op in ("batch", "rand", "randn", "randint") or node.op in CONVERSIONS or node.op in SELECTING
+        node.op in (Marker.BATCH, "rand", "randn", "randint")
+        or node.op in CONVERSIONS
+        or node.op in SELECTING
     )
     return is_data and at == 0 and node.layer is None and not _feeds_buffer(origin)
 
 
-def _rounding(run: Run, failure: Failure, call: Node, suspect: Suspect, operand: Node) -> Guess | None:
+def _rounding(run: Run, failure: Failure, call: Node, suspect: WrongSize, operand: Node) -> Guess | None:
     """Feature maps that differ a little in extent, as after halving an odd size and doubling it again."""
-    shape, dim = operand.facts.shape or (), suspect.dim or 0
+    shape, dim = operand.facts.shape or (), suspect.dim
     other = next(
-        (node for node in call.inputs if (node.facts.shape or ())[dim : dim + 1] == (suspect.wanted,)), None
+        (node for node in call.inputs if (node.facts.shape or ())[dim : dim + 1] == (suspect.size,)), None
     )
     resampled = any(node.op in _UPSAMPLING for node in islice(operand.ancestry(), 8))
     if (
@@ -88,7 +96,7 @@ def _rounding(run: Run, failure: Failure, call: Node, suspect: Suspect, operand:
         or dim < 2
         or not resampled
         or call.op not in ("cat", "add")
-        or abs(suspect.wanted - (shape[dim] or 0)) * 2 > suspect.wanted
+        or abs(suspect.size - (shape[dim] or 0)) * 2 > suspect.size
     ):
         return None
     used, model = (run.expression_for(node, failure.stack) for node in (operand, other))
@@ -131,7 +139,7 @@ def _layer_guess(
     yield Guess(3 if other else 6, Fault(origin.span, message, f"expects {origin.size}", related, fixes))
 
 
-def by_option(run: Run, failure: Failure, call: Node, suspect: Suspect) -> Guess | None:
+def by_option(run: Run, failure: Failure, call: Node, suspect: WrongOption) -> Guess | None:
     role, _, position = suspect.role.partition(".")
     value = call.options[role][int(position)] if position else call.options[role]
     layer = call.layer if call.layer and call.layer.from_torch else None
@@ -145,13 +153,13 @@ def by_option(run: Run, failure: Failure, call: Node, suspect: Suspect) -> Guess
     message = (
         f"{op_title(call)} is given {value}, which does not fit {name}, {shape_text(operand.facts.shape)}"
     )
-    fixes = list(sizes.resize_fixes(run, origin, suspect.wanted, _trailing(operand, suspect.wanted)))
+    fixes = list(sizes.resize_fixes(run, origin, suspect.value, _trailing(operand, suspect.value)))
     is_literal = numbers.constant_value(hops[-1].site.node) is not None
     # Of the sizes that make a reshape pass, the one that keeps the batch is the one meant.
-    keeps_batch = bool(_trailing(operand, suspect.wanted))
+    keeps_batch = bool(_trailing(operand, suspect.value))
     rank = (3.2 if is_literal else 4.2) - 0.1 * keeps_batch
     made = note(operand.stack, f"{name} is made here")
-    return Guess(rank, Fault(origin.span or stack[0], message, f"{suspect.wanted} would fit", [made], fixes))
+    return Guess(rank, Fault(origin.span or stack[0], message, f"{suspect.value} would fit", [made], fixes))
 
 
 def _axis_fixes(run: Run, origin: SizeOrigin, wanted: int) -> Iterator[Fix | None]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tensorsight.core.evidence import Layer, Node, Stack
 from tensorsight.core.findings import Fix
-from tensorsight.core.ops import FACTORIES, NEW_FACTORIES, family
+from tensorsight.core.ops import FACTORIES, NEW_FACTORIES, Marker, family
 from tensorsight.core.source import Span
 from tensorsight.rules.support import edits, numbers
 from tensorsight.rules.support.numbers import Hop
@@ -43,7 +43,7 @@ def size_origin(run: Run, tensor: Node, dim: int) -> SizeOrigin:
         if node.parameter_id is not None and node.layer and node.layer.from_torch:
             return layer_size(run, node, node.layer, size, is_output=_is_output(node, at))
     node, at = next(((node, at) for node, at in reversed(path) if node.stack), path[0])
-    if node.layer and node.layer.from_torch and node.layer.stack and node.op != "batch":
+    if node.layer and node.layer.from_torch and node.layer.stack and node.op != Marker.BATCH:
         return layer_size(run, node, node.layer, size, is_output=True)
     holding = numbers.arguments_holding(run, node.stack, size) if node.stack and size is not None else []
     if node.op in _SIZED_BY_ARGUMENTS and len(holding) > 1:

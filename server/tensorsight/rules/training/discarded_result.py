@@ -6,6 +6,10 @@ from collections.abc import Iterator
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.ops import CASTS, DROPOUTS, MOVES, PERMUTES, RESHAPES, family
 from tensorsight.core.source import Edit, Span
+from tensorsight.core.suspects import (
+    WrongDevice,
+    WrongDtype,
+)
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.failures import fails_here, suspects, symptom
 from tensorsight.rules.support.places import enclosing, receiver
@@ -95,10 +99,18 @@ def _is_deliberate(site: Site) -> bool:
 def _failure_after(run: Run, unused: Node) -> Failure | None:
     """A failure that the op's result would not have met."""
     for failure in run.evidence.failures:
-        for suspect, operand in suspects(failure, "device", "dtype"):
-            path = device_path(operand) if suspect.changed == "device" else dtype_path(operand)
-            if unused.inputs[0] in path and getattr(unused.facts, suspect.changed) == suspect.wanted:
-                return failure
+        paths = [
+            device_path(node)
+            for item, node in suspects(failure, WrongDevice)
+            if item.device == unused.facts.device
+        ]
+        paths += [
+            dtype_path(node)
+            for item, node in suspects(failure, WrongDtype)
+            if item.dtype == unused.facts.dtype
+        ]
+        if any(unused.inputs[0] in path for path in paths):
+            return failure
     return None
 
 

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 import ast
 import difflib
-import re
 from collections.abc import Iterator
 
+from tensorsight.core.error_texts import ErrorText
 from tensorsight.core.evidence import Failure, Layer
 from tensorsight.core.source import Edit, Span
 from tensorsight.rules.support import edits
@@ -44,7 +44,7 @@ def check(run: Run) -> Iterator[Fault]:
     ```
     """
     for failure in run.evidence.failures:
-        if missing := re.search(r"Module \[(\w+)\] is missing", failure.message):
+        for missing in ErrorText.MISSING_FORWARD.findall(failure.message)[:1]:
             layer = failure.call.layer if failure.call else None
             fault = _container(run, failure, layer) if layer else _own_class(run, failure, missing[1])
             yield from filter(None, [fault])

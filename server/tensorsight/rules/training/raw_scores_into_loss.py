@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from tensorsight.core.evidence import Node
 from tensorsight.core.findings import Fix
 from tensorsight.core.ops import CONVOLUTIONS
+from tensorsight.core.suspects import (
+    OutOfRange,
+)
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.activations import twin_loss
 from tensorsight.rules.support.failures import fails_here, failures_of, op_title, suspects, symptom
@@ -55,14 +58,14 @@ def check(run: Run) -> Iterator[Fault]:
             continue
         made, failure, site = producer(given), failures.get(loss), definition_of(run, loss)
         is_raw = made.op in _RAW or (
-            failure is not None and any(node is given for _, node in suspects(failure, "values"))
+            failure is not None and any(node is given for _, node in suspects(failure, OutOfRange))
         )
         if site is None or not (is_raw or (made.op == "softmax" and loss.op != "binary_cross_entropy")):
             continue
         name = run.name_of(given, loss.stack, "its input")
         held = "raw scores" if is_raw else "probabilities"
-        if failure and (found := next(suspects(failure, "values"), None)):
-            held += f" from {found[0].wanted[0]:.3g} to {found[0].wanted[1]:.3g}, outside [0, 1]"
+        if failure and (found := next(suspects(failure, OutOfRange), None)):
+            held += f" from {found[0].lowest:.3g} to {found[0].highest:.3g}, outside [0, 1]"
         yield Fault(
             site.span if is_raw else (definition_of(run, made) or site).span,
             f"{op_title(loss)} expects {_NEEDS[loss.op]}, but {name} holds {held}",

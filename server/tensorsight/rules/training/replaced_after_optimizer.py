@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorsight.core.findings import Related
+from tensorsight.core.ops import Marker
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.places import common_level, moved, same_block
 from tensorsight.rules.support.rule import Fault, rule
@@ -44,7 +45,9 @@ def check(run: Run) -> Iterator[Fault]:
         if n is not None
     ]
     for weight in (
-        (node for node in training.trained if node.op == "parameter") if training.knows_optimizers else ()
+        (node for node in training.trained if node.op == Marker.PARAMETER)
+        if training.knows_optimizers
+        else ()
     ):
         layer = weight.layer
         if (

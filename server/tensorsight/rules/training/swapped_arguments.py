@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorsight.core.evidence import Node
-from tensorsight.core.ops import BINARY_LOSSES
+from tensorsight.core.ops import BINARY_LOSSES, Marker
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.failures import failures_of, op_title, symptom
 from tensorsight.rules.support.rule import Fault, rule
@@ -52,4 +52,4 @@ def _trains_its_target(loss: Node) -> bool:
     given, target = loss.operand("0"), loss.operand("1")
     if not given or not target or given.facts.requires_grad is not False or not target.facts.requires_grad:
         return False
-    return not any(node.op in ("parameter", "unknown") for node in given.ancestry())
+    return not any(node.op in (Marker.PARAMETER, Marker.UNKNOWN) for node in given.ancestry())

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from tensorsight.core.evidence import EventKind, Layer, Node, Optimizer
 from tensorsight.core.findings import Fix, Related
+from tensorsight.core.ops import Marker
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.provenance import producer
 from tensorsight.rules.support.rule import Fault, rule
@@ -66,7 +67,7 @@ def check(run: Run) -> Iterator[Fault]:
     }
     weights: dict[Layer, list[Node]] = defaultdict(list)
     for node in training.trained:
-        if node.op == "parameter" and node.layer and node.parameter_id not in training.optimized:
+        if node.op == Marker.PARAMETER and node.layer and node.parameter_id not in training.optimized:
             weights[node.layer.lineage()[-1]].append(node)
     for model in weights.keys() - held:
         if (name := _name(run, model)) and not _is_deliberate(run, model, name, weights[model]):

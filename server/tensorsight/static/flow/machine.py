@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tensorsight.core.evidence import Event, EventKind, Evidence, Failure, Layer, Node, Stack
 from tensorsight.core.facts import TensorFacts
+from tensorsight.core.ops import Marker
 from tensorsight.static.flow.state import Changes, State
 from tensorsight.static.flow.values import (
     NOTHING,
@@ -258,14 +259,14 @@ _ANYTHING = Content(None, UNKNOWN)
 
 
 def unknown_tensor(sure: bool = False, facts: TensorFacts = NO_FACTS) -> Tensor:
-    return Tensor(Node("unknown", facts, ()), sure=sure)
+    return Tensor(Node(Marker.UNKNOWN, facts, ()), sure=sure)
 
 
 def forget_state(flow: Flow, value: Abstract, visited: set[int]) -> None:
     """Forget the device, dtype, mode and frozenness of the modules in a value, but not their sizes."""
     if id(value) in visited:
         return
-    if type(value) is Tensor and (value.node.op == "parameter" or value.is_buffer):
+    if type(value) is Tensor and (value.node.op == Marker.PARAMETER or value.is_buffer):
         if value.facts[1:4] != (None, None, None):
             old = value.node
             facts = old.facts._replace(dtype=None, device=None, requires_grad=None)

@@ -9,6 +9,7 @@ from typing import Any
 
 from tensorsight.core.evidence import Node
 from tensorsight.core.facts import TensorFacts
+from tensorsight.core.ops import Marker
 from tensorsight.static.flow.values import (
     FLOAT,
     INT,
@@ -167,6 +168,6 @@ def join_facts(first: TensorFacts, second: TensorFacts) -> TensorFacts:
 
 def _either(first: Node, second: Node) -> Node:
     facts = join_facts(first.facts, second.facts)
-    if first.op == second.op and (first.op == "parameter" or first.stack == second.stack):
+    if first.op == second.op and (first.op == Marker.PARAMETER or first.stack == second.stack):
         return first if facts == first.facts else replace(first, facts=facts)
-    return Node("either", facts, (), (first, second), ("0", "1"))
+    return Node(Marker.EITHER, facts, (), (first, second), ("0", "1"))

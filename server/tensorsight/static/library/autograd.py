@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from tensorsight.core.evidence import Failure, Node, Overwrite, Suspect
-from tensorsight.core.ops import LOSSES, RECURRENT
+from tensorsight.core.evidence import Failure, Node, Overwrite
+from tensorsight.core.ops import LOSSES, RECURRENT, Marker
+from tensorsight.core.suspects import FreedGraph
 from tensorsight.static.flow.machine import NO_FACTS, Flow
 from tensorsight.static.flow.values import Arguments, Saver, Tensor
 from tensorsight.static.library.table import OPS
@@ -37,7 +38,7 @@ def write(flow: Flow, tensor: Tensor, result: Tensor) -> None:
         if flow.modes.grad and tensor.node.trainable_leaf():
             flow.fail(Failure("", "", result.node.stack, result.node))
         overwrite(flow, tensor, result.node)
-    if tensor.node.op != "parameter":
+    if tensor.node.op != Marker.PARAMETER:
         flow.store(vars(tensor), "node", result.node)
         if result.learns and not tensor.learns:
             flow.store(vars(tensor), "learns", True)
@@ -72,7 +73,7 @@ def backward(flow: Flow, root: Tensor, given: Arguments) -> None:
         reached = [item._replace(backward=stack) for item in flow.graph["overwritten"] if item.saver in graph]
         flow.evidence.overwrites[:0] = sorted(reached, key=lambda item: item.writer.stack[:1])
     if given.get(1, "retain_graph", default=given.get(2, "create_graph", default=False)) is False:
-        freed = {_op_of(item) for item in graph if item.op != "parameter" and item.inputs}
+        freed = {_op_of(item) for item in graph if item.op != Marker.PARAMETER and item.inputs}
         flow.store(flow.graph, "freed", flow.graph["freed"] | freed)
 
 
@@ -94,7 +95,7 @@ def _freed_link(freed: frozenset[object], call: Node) -> Failure | None:
                 and source.facts.requires_grad
                 and any(map(_has_buffers, source.gradient_path()))
             ):
-                return Failure("", "", call.stack, user, (Suspect(role, "graph"),), in_backward=True)
+                return Failure("", "", call.stack, user, (FreedGraph(role),), in_backward=True)
     return None
 
 

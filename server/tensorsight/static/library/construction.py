@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from tensorsight.core.evidence import Failure, Layer
 from tensorsight.core.facts import TensorFacts
+from tensorsight.core.ops import Marker
 from tensorsight.static.flow import containers
 from tensorsight.static.flow.machine import NO_FACTS, Flow
 from tensorsight.static.flow.values import (
@@ -69,12 +70,12 @@ def initialise(flow: Flow, module: Instance, given: Arguments) -> None:
         )
         options = {"id": flow.fresh_number(), "name": "weight"}
         module.attributes["weight"] = Tensor(
-            flow.node("parameter", facts, options=options, layer=module.layer), learns=True
+            flow.node(Marker.PARAMETER, facts, options=options, layer=module.layer), learns=True
         )
         if kind.op == "linear" and given.get(2, "bias", default=True) is True:
             options = {"id": flow.fresh_number(), "name": "bias"}
             bias = flow.node(
-                "parameter", facts._replace(shape=shape[:1]), options=options, layer=module.layer
+                Marker.PARAMETER, facts._replace(shape=shape[:1]), options=options, layer=module.layer
             )
             module.attributes["bias"] = Tensor(bias, learns=True)
     if kind.op == "transformed" and len(settings) == 2:
@@ -83,7 +84,7 @@ def initialise(flow: Flow, module: Instance, given: Arguments) -> None:
 
 def _check_heads(flow: Flow, module: Instance, width: Abstract, heads: Abstract) -> None:
     if type(width) is int and type(heads) is int and heads > 0 and width % heads:
-        call = flow.node("MultiheadAttention", NO_FACTS, options={"0": width, "1": heads})
+        call = flow.node(Marker.ATTENTION, NO_FACTS, options={"0": width, "1": heads})
         flow.fail(Failure("", "", call.stack, call))
 
 
@@ -127,7 +128,7 @@ def keep_in_items(flow: Flow, owner: Instance, name: Abstract, value: Abstract) 
 def register(owner: Instance, name: str, value: Abstract) -> None:
     if is_module(value) and value.layer.parent is None and value.layer not in owner.layer.lineage():  # type: ignore[union-attr]
         value.layer.parent, value.layer.name = owner.layer, name
-    elif type(value) is Tensor and value.node.op == "parameter" and value.node.layer is None:
+    elif type(value) is Tensor and value.node.op == Marker.PARAMETER and value.node.layer is None:
         value.node.layer, value.node.options["name"] = owner.layer, name
 
 
@@ -137,7 +138,7 @@ def parameter(flow: Flow, given: Arguments) -> Tensor:
     facts = (sources[0].facts if sources else NO_FACTS)._replace(
         requires_grad=wanted if type(wanted) is bool else None
     )
-    node = flow.node("parameter", facts, *sources, options={"id": flow.fresh_number()}, layer=None)
+    node = flow.node(Marker.PARAMETER, facts, *sources, options={"id": flow.fresh_number()}, layer=None)
     return Tensor(node, learns=wanted is True)
 
 
@@ -152,5 +153,5 @@ def members(module: Instance, seen: set[int] | None = None) -> Iterator[Abstract
         for item in value.members if name == "items" and type(value) is Container else (value,):
             if is_module(item):
                 yield from members(item, seen)
-            elif type(item) is Tensor and (item.node.op == "parameter" or item.is_buffer):
+            elif type(item) is Tensor and (item.node.op == Marker.PARAMETER or item.is_buffer):
                 yield item

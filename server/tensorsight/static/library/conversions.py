@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from tensorsight.core.evidence import Failure, Node, Suspect
+from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.facts import FLOAT_DTYPES, Shape, TensorFacts
+from tensorsight.core.ops import Marker
+from tensorsight.core.suspects import WrongDevice
 from tensorsight.static.flow.machine import NO_FACTS, Flow
 from tensorsight.static.flow.values import (
     FLOAT,
@@ -151,7 +153,7 @@ def legacy(flow: Flow, name: str, given: Arguments) -> Tensor:
     dtype = flow.defaults["dtype"] if is_default else dtypes.named(name)
     device = flow.defaults["gpu"] if ".cuda." in name else flow.defaults["device"] if is_default else "cpu"
     if type(given.get(0)) is Tensor:
-        return Tensor(flow.node("unknown", NO_FACTS))
+        return Tensor(flow.node(Marker.UNKNOWN, NO_FACTS))
     return Tensor(
         flow.node("tensor", TensorFacts(shape, dtype, device, False), *sources, options={"dtype": "?"})
     )
@@ -161,7 +163,7 @@ def to_numpy(flow: Flow, tensor: Tensor, forced: bool = False) -> Array:
     facts = tensor.facts
     node = flow.node("numpy", TensorFacts(requires_grad=False), tensor.node)
     if not forced and (facts.device or "").startswith("cuda"):
-        flow.fail(Failure("", "", node.stack, node, (Suspect("0", "device", "cpu"),)))
+        flow.fail(Failure("", "", node.stack, node, (WrongDevice("0", "cpu"),)))
     elif not forced and facts.requires_grad and flow.modes.grad:
         flow.fail(Failure("", "", node.stack, node))
     return Array(facts.dtype, closed(facts), source=node)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import ast
 import re
 
-from tensorsight.core.evidence import Failure, Suspect
+from tensorsight.core.evidence import Failure
+from tensorsight.core.ops import Marker
+from tensorsight.core.suspects import WrongDevice
 from tensorsight.static.flow import containers
 from tensorsight.static.flow.machine import NO_FACTS, Flow
 from tensorsight.static.flow.values import (
@@ -32,7 +34,7 @@ def build_loader(flow: Flow, kind: str, given: Arguments) -> Instance:
     workers, collate = given.get(5 if is_torch else None, "num_workers"), given.get(None, "collate_fn")
     forks = type(workers) is int and workers > 0 and not _WITHOUT_FORK.search(flow.file.source.text)
     size = given.get(1, "batch_size", default=1)
-    node = flow.node("loader", NO_FACTS)
+    node = flow.node(Marker.LOADER, NO_FACTS)
     with flow.setting(loader=node if forks and "multiprocessing_context" not in given.kwargs else None):
         sample = _sample(flow, given.get(0, "dataset"))
         if collate is not None:
@@ -92,5 +94,5 @@ def _check_pinning(flow: Flow, sample: Abstract) -> None:
     for part in sample.members if type(sample) is Container else (sample,):
         if type(part) is Tensor and (part.facts.device or "").startswith("cuda"):
             call = flow.node("pin_memory", NO_FACTS, part.node, options={"loader": True})
-            flow.fail(Failure("", "", call.stack, call, (Suspect("0", "device", "cpu"),)))
+            flow.fail(Failure("", "", call.stack, call, (WrongDevice("0", "cpu"),)))
             return

@@ -6,6 +6,7 @@ import ast
 
 from tensorsight.core.evidence import Node
 from tensorsight.core.facts import FLOAT_DTYPES, INTEGER_DTYPES, TensorFacts
+from tensorsight.core.ops import Marker
 from tensorsight.static.flow.machine import Flow, unknown_tensor
 from tensorsight.static.flow.values import INT, UNKNOWN, Abstract, Tensor
 from tensorsight.static.library.inference import facts_with
@@ -36,9 +37,9 @@ def refined(flow: Flow, value: Abstract, annotation: ast.expr | None) -> Abstrac
         return value
     facts = declared._replace(device=value.facts.device, requires_grad=value.facts.requires_grad)
     node = (
-        Node("alias", facts, (), (value.node,), ("0",))
-        if value.node.op != "unknown"
-        else Node("unknown", facts, ())
+        Node(Marker.ALIAS, facts, (), (value.node,), ("0",))
+        if value.node.op != Marker.UNKNOWN
+        else Node(Marker.UNKNOWN, facts, ())
     )
     return Tensor(node, value.memory, value.learns)
 

@@ -6,8 +6,9 @@ import ast
 import re
 import sys
 
-from tensorsight.core.evidence import Failure, Suspect
-from tensorsight.core.ops import CONVERSIONS, op_name
+from tensorsight.core.evidence import Failure
+from tensorsight.core.ops import CONVERSIONS, Marker, op_name
+from tensorsight.core.suspects import WrongDevice
 from tensorsight.static.flow import containers
 from tensorsight.static.flow.machine import NO_FACTS, Flow, unknown_tensor
 from tensorsight.static.flow.values import (
@@ -165,7 +166,7 @@ def _rewrapped(flow: Flow, tensor: Tensor, given: Arguments) -> Tensor:
 def _check_lengths(flow: Flow, lengths: Abstract) -> None:
     if type(lengths) is Tensor and (lengths.facts.device or "").startswith("cuda"):
         call = flow.node("pack_padded_sequence", NO_FACTS, lengths.node, roles=("1",))
-        flow.fail(Failure("", "", call.stack, call, (Suspect("1", "device", "cpu"),)))
+        flow.fail(Failure("", "", call.stack, call, (WrongDevice("1", "cpu"),)))
 
 
 def call_method(flow: Flow, owner: Abstract, name: str, given: Arguments) -> Abstract:
@@ -215,7 +216,7 @@ def _call_object(flow: Flow, owner: Instance, name: str, given: Arguments) -> Ab
 def _apply_function(flow: Flow, given: Arguments) -> Abstract:
     """A custom autograd Function links its inputs to an output of which nothing else is known."""
     inputs = [value for value in given.args if type(value) is Tensor]
-    node = flow.node("function", NO_FACTS, *(tensor.node for tensor in inputs))
+    node = flow.node(Marker.FUNCTION, NO_FACTS, *(tensor.node for tensor in inputs))
     return Tensor(node, learns=any(tensor.learns for tensor in inputs), sure=False)
 
 

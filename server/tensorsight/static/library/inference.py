@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from tensorsight.core.evidence import Suspect
 from tensorsight.core.facts import TensorFacts
 from tensorsight.core.ops import BROADCASTING, LOSSES
 from tensorsight.core.shapes import other_orders, other_ranks, product
+from tensorsight.core.suspects import (
+    Suspect,
+    Swapped,
+    WrongAxes,
+    WrongDevice,
+    WrongDtype,
+    WrongOption,
+    WrongRank,
+    WrongSize,
+)
 from tensorsight.static.library.dtypes import device_of
 from tensorsight.static.library.shapes import with_size
 from tensorsight.static.library.signature import Layout, Misfit, OpCall, Open, Several, closed
+
+_Change = WrongDevice | WrongDtype | WrongSize | WrongRank | WrongAxes
 
 
 def infer(call: OpCall) -> tuple[list[TensorFacts], Several | None]:
@@ -35,21 +46,18 @@ def find_suspects(call: OpCall) -> tuple[Suspect, ...]:
     """The static twin of the worker's replay: change one thing, and ask the table again."""
     tensors = dict(_tensors(call.values))
     devices = [
-        Suspect(role, "device", other.device)
-        for role in tensors
-        for other in tensors.values()
-        if other.device
+        WrongDevice(role, other.device) for role in tensors for other in tensors.values() if other.device
     ]
     if not _passes(call, {}, device_of):
         return _passing(call, tensors, devices, device_of)
     swapped = {"0": call.values.get("1"), "1": call.values.get("0")}
     if call.name in LOSSES and {"0", "1"} <= tensors.keys() and _passes(call, swapped, infer):
-        return (Suspect("0", "order", "1"),)
+        return (Swapped("0"),)
     if not _passes(call, {}, call.op.dtype):
         dtypes = dict.fromkeys([*(facts.dtype for facts in tensors.values()), "float32", "int64", "bool"])
-        changes = [Suspect(role, "dtype", dtype) for role in tensors for dtype in dtypes if dtype]
+        changes = [WrongDtype(role, dtype) for role in tensors for dtype in dtypes if dtype]
         return _passing(call, tensors, changes, call.op.dtype)
-    return (*_passing(call, tensors, list(_reshapes(call, tensors)), call.op.shape), *_options(call))
+    return (*_passing(call, tensors, _reshapes(call, tensors), call.op.shape), *_options(call))
 
 
 def _tensors(values: dict[str, Any]) -> Iterator[tuple[str, TensorFacts]]:
@@ -60,22 +68,22 @@ def _tensors(values: dict[str, Any]) -> Iterator[tuple[str, TensorFacts]]:
             yield from ((f"{role}.{at}", item) for at, item in enumerate(value) if type(item) is TensorFacts)
 
 
-def _reshapes(call: OpCall, tensors: dict[str, TensorFacts]) -> Iterator[Suspect]:
+def _reshapes(call: OpCall, tensors: dict[str, TensorFacts]) -> Iterator[_Change]:
     numbers = [value for value in call.values.values() if type(value) is int]
     sizes = dict.fromkeys([*(size for facts in tensors.values() for size in facts.shape or ()), *numbers])
     for role, facts in tensors.items():
         if (shape := closed(facts)) is not None:
-            yield from (Suspect(role, "rank", other) for other in other_ranks(shape))
+            yield from (WrongRank(role, other) for other in other_ranks(shape))
             # An unknown size would fit anywhere.
             orders = (
                 order
                 for order in other_orders(shape)
                 if all(shape[at] or at == n for n, at in enumerate(order))
             )
-            yield from (Suspect(role, "axes", order) for order in orders)
+            yield from (WrongAxes(role, order) for order in orders)
         for dim, size in enumerate(facts.shape or ()):
             wanted = (other for other in sizes if other and size and other > (call.name in BROADCASTING))
-            yield from (Suspect(role, "size", other, dim) for other in wanted if other != size)
+            yield from (WrongSize(role, dim, other) for other in wanted if other != size)
 
 
 def _options(call: OpCall) -> Iterator[Suspect]:
@@ -86,11 +94,11 @@ def _options(call: OpCall) -> Iterator[Suspect]:
         wanted = tail or (total // rest if total and rest and rest > 0 else None)
         role = f"1.{at}" if type(call.values.get("1")) is list else str(at + 1)
         if wanted and size != -1 and "1" in call.values and _passes(call, {role: wanted}, call.op.shape):
-            yield Suspect(role, "option", wanted)
+            yield WrongOption(role, wanted)
 
 
 def _passing(
-    call: OpCall, tensors: dict[str, TensorFacts], changes: list[Suspect], rule: Any
+    call: OpCall, tensors: dict[str, TensorFacts], changes: Iterable[_Change], rule: Any
 ) -> tuple[Suspect, ...]:
     found = []
     for suspect in dict.fromkeys(changes):
@@ -104,15 +112,19 @@ def _passing(
     return tuple(found)
 
 
-def _changed(facts: TensorFacts, suspect: Suspect) -> TensorFacts:
+def _changed(facts: TensorFacts, suspect: _Change) -> TensorFacts:
     shape = facts.shape or ()
-    if suspect.changed in ("device", "dtype"):
-        return facts._replace(**{suspect.changed: suspect.wanted})
-    if suspect.changed == "size":
-        return facts._replace(shape=with_size(shape, suspect.dim or 0, suspect.wanted))
-    return facts._replace(
-        shape=suspect.wanted if suspect.changed == "rank" else tuple(shape[at] for at in suspect.wanted)
-    )
+    match suspect:
+        case WrongDevice():
+            return facts._replace(device=suspect.device)
+        case WrongDtype():
+            return facts._replace(dtype=suspect.dtype)
+        case WrongSize():
+            return facts._replace(shape=with_size(shape, suspect.dim, suspect.size))
+        case WrongRank():
+            return facts._replace(shape=suspect.shape)
+        case WrongAxes():
+            return facts._replace(shape=tuple(shape[at] for at in suspect.order))
 
 
 def _passes(call: OpCall, changes: dict[str, Any], rule: Any) -> bool:

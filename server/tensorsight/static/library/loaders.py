@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensorsight.core.facts import TensorFacts
+from tensorsight.core.ops import Marker
 from tensorsight.static.flow.machine import Flow
 from tensorsight.static.flow.values import FLOAT, INT, UNKNOWN, Abstract, Container, Instance, Tensor
 
@@ -22,12 +23,12 @@ def _fresh(flow: Flow, loader: Instance, part: Abstract) -> Abstract:
         )
     if collates and (type(part) in (int, float) or part in (INT, FLOAT)):
         dtype = "int64" if type(part) is int or part is INT else "float64"
-        return Tensor(flow.node("batch", TensorFacts((None,), dtype, "cpu", False)))
+        return Tensor(flow.node(Marker.BATCH, TensorFacts((None,), dtype, "cpu", False)))
     if type(part) is not Tensor or not part.sure:
         return UNKNOWN
     facts = part.facts
     if collates and facts.shape is not None and not facts.open_rank:
         facts = facts._replace(shape=(loader.attributes["size"], *facts.shape))
-    node = flow.node("batch", facts, part.node, view=True)
+    node = flow.node(Marker.BATCH, facts, part.node, view=True)
     node.stack = loader.stack
     return Tensor(node, learns=part.learns)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from tensorsight.core.evidence import Failure, Suspect
+from tensorsight.core.evidence import Failure
 from tensorsight.core.ops import CASTS, MOVES, op_name
 from tensorsight.core.shapes import product
+from tensorsight.core.suspects import WrongDevice
 from tensorsight.static.flow import containers
 from tensorsight.static.flow.machine import NO_FACTS, Flow
 from tensorsight.static.flow.values import INT, NOTHING, UNKNOWN, Abstract, Arguments, Tensor, size_value
@@ -86,5 +87,5 @@ def is_decidable(name: str, given: Arguments, position: int) -> bool:
 def _pinned(flow: Flow, tensor: Tensor) -> Tensor:
     pinned = tensors.derived(flow, "pin_memory", tensor, tensor.facts)
     if (tensor.facts.device or "").startswith("cuda"):
-        flow.fail(Failure("", "", pinned.node.stack, pinned.node, (Suspect("0", "device", "cpu"),)))
+        flow.fail(Failure("", "", pinned.node.stack, pinned.node, (WrongDevice("0", "cpu"),)))
     return pinned

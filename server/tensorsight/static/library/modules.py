@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tensorsight.core.evidence import Node
 from tensorsight.core.facts import FLOAT_DTYPES
-from tensorsight.core.ops import DROPOUTS, RECURRENT
+from tensorsight.core.ops import DROPOUTS, RECURRENT, Marker
 from tensorsight.static.flow import containers
 from tensorsight.static.flow.machine import Flow, forget_state, unknown_tensor
 from tensorsight.static.flow.values import (
@@ -179,7 +179,7 @@ def _convert(flow: Flow, module: Instance, method: str, given: Arguments) -> Non
         if type(item) is Tensor:
             old: Node = item.node
             casts = old.facts.dtype in FLOAT_DTYPES or (
-                old.op == "parameter" and old.layer and old.layer.from_torch
+                old.op == Marker.PARAMETER and old.layer and old.layer.from_torch
             )
             facts = conversions.converted(old.facts, dtype if casts else conversions.KEEP, device)
             if facts != old.facts:
@@ -188,7 +188,7 @@ def _convert(flow: Flow, module: Instance, method: str, given: Arguments) -> Non
                     vars(item),
                     "node",
                     replace(old, facts=facts, inputs=(moved,), roles=("0",))
-                    if old.op == "parameter"
+                    if old.op == Marker.PARAMETER
                     else moved,
                 )
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.facts import FLOAT_DTYPES, TensorFacts
-from tensorsight.core.ops import DROPOUTS
+from tensorsight.core.ops import DROPOUTS, Marker
 from tensorsight.static.flow.machine import NO_FACTS, Flow
 from tensorsight.static.flow.values import (
     FLOAT,
@@ -117,7 +117,7 @@ def _described(role: str, value: Abstract, tensors: dict[str, Tensor]) -> Any:
         tensors[role] = value
         if value.node.op == "item":
             return FLOAT if value.node.inputs[0].facts.dtype in FLOAT_DTYPES else UNKNOWN
-        return value.facts if value.sure or value.node.op != "unknown" or role == "0" else UNKNOWN
+        return value.facts if value.sure or value.node.op != Marker.UNKNOWN or role == "0" else UNKNOWN
     if kind is Container:
         if value.content.items is None:
             return Many(_described(f"{role}.0", value.content.element, tensors))
@@ -164,7 +164,7 @@ def derived(flow: Flow, op: str, source: Tensor, facts: TensorFacts, **details: 
 
 
 def with_unknown_facts(flow: Flow, tensor: Tensor) -> Tensor:
-    return derived(flow, "alias", tensor, NO_FACTS)
+    return derived(flow, Marker.ALIAS, tensor, NO_FACTS)
 
 
 def index(flow: Flow, owner: Tensor, position: Abstract) -> Abstract:
@@ -216,7 +216,7 @@ def set_attribute(flow: Flow, owner: Tensor, name: str, value: Abstract) -> None
         else:
             new = value.facts if exact and type(value) is Tensor else NO_FACTS
             facts = new._replace(requires_grad=old.facts.requires_grad)
-        if old.op == "parameter":
+        if old.op == Marker.PARAMETER:
             node = Node(
                 old.op,
                 facts,

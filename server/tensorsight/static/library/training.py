@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorsight.core.evidence import Failure, Optimizer
+from tensorsight.core.ops import Marker
 from tensorsight.static.flow.machine import NO_FACTS, Flow
 from tensorsight.static.flow.values import (
     NOTHING,
@@ -35,8 +36,13 @@ def build_optimizer(flow: Flow, kind: str, given: Arguments) -> Instance:
     known = [item for item in held if type(item) is Tensor]
     for tensor in known:
         node = tensor.node
-        if node.facts.requires_grad and node.op != "parameter" and not node.view and _surely_computed(tensor):
-            call = flow.node("optimizer", NO_FACTS, node)
+        if (
+            node.facts.requires_grad
+            and node.op != Marker.PARAMETER
+            and not node.view
+            and _surely_computed(tensor)
+        ):
+            call = flow.node(Marker.OPTIMIZER, NO_FACTS, node)
             flow.fail(Failure("", "", call.stack, call))
     optimizers = flow.evidence.optimizers
     record = Optimizer(
@@ -51,7 +57,7 @@ def _surely_computed(tensor: Tensor) -> bool:
     if node.op in ("to", "cuda", "cpu", "float", "double", "half", "type"):
         before, after = node.inputs[0].facts, node.facts
         return any(a and b and a != b for a, b in zip(before[1:3], after[1:3], strict=True))
-    return node.op not in ("contiguous", "either", "requires_grad") and any(
+    return node.op not in ("contiguous", Marker.EITHER, "requires_grad") and any(
         item.facts.requires_grad for item in node.inputs
     )
 
@@ -91,7 +97,7 @@ def call_method(flow: Flow, owner: Instance, name: str, given: Arguments) -> Abs
             next((kind for kind in earlier if kind in ("backward", "zero_grad", "gap")), None) == "backward"
         )
         flow.event("step", optimizer=number)
-        writer = flow.node("step", NO_FACTS, in_place=True)
+        writer = flow.node(Marker.STEP, NO_FACTS, in_place=True)
         for tensor in owner.attributes["held"].members:
             if tensor.learns and has_gradients:
                 autograd.overwrite(flow, tensor, writer)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tensorsight.core.evidence import Suspect
+from tensorsight.core.suspects import WrongSize
 
 _KEYS_NAMED = 3
 
@@ -17,7 +17,7 @@ class Misfit(NamedTuple):
 
     tensors: tuple[torch.Tensor, ...]
     options: dict[str, Any]
-    suspects: tuple[Suspect, ...] = ()
+    suspects: tuple[WrongSize, ...] = ()
 
 
 def compare(own: Mapping[str, Any], saved: Any) -> Misfit:
@@ -30,7 +30,7 @@ def compare(own: Mapping[str, Any], saved: Any) -> Misfit:
         other = saved.get(key)
         if isinstance(other, torch.Tensor) and other.dim() == tensor.dim():
             differing = [at for at, size in enumerate(tensor.shape) if size != other.shape[at]]
-            suspects = tuple(Suspect("0", "size", other.shape[at], at) for at in differing)
+            suspects = tuple(WrongSize("0", at, other.shape[at]) for at in differing)
             if suspects:
                 return Misfit((tensor, other), {"key": key}, suspects)
     missing = [key for key in own if key not in saved]

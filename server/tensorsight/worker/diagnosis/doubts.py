@@ -7,79 +7,88 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
+from tensorsight.core import endings
+from tensorsight.core.error_texts import ErrorText
 from tensorsight.core.evidence import Failure, Node
-from tensorsight.core.ops import family
-from tensorsight.core.trace import Trace, TraceRequest
+from tensorsight.core.ops import Marker, family
+from tensorsight.core.suspects import (
+    FreedGraph,
+    InconsistentWrapper,
+    NoCudaKernel,
+    OutOfRange,
+    WrongDevice,
+    WrongDtype,
+)
 from tensorsight.worker.calls import tensors_in
 from tensorsight.worker.compat import raw_torch
-from tensorsight.worker.diagnosis.endings import Ending
+from tensorsight.worker.diagnosis.endings import Diagnosis
 from tensorsight.worker.recorder import ATTEMPT, Recorder
 from tensorsight.worker.standins import StandIns
-from tensorsight.worker.standins.placeholders import InertValue, MissingImport, Placeholder
+from tensorsight.worker.standins.placeholders import Placeholder
 from tensorsight.worker.watchers.loops import LoopWatcher
 
 _JOINS = family("cat concat concatenate stack vstack hstack dstack column_stack pad_sequence")
 _FROM_PYTHON = family("tensor as_tensor asarray from_numpy unseen new_tensor")
 _SIZED_BY_VALUES = family("nonzero argwhere masked_select unique unique_consecutive bincount nms")
-_ABOUT_KINDS = frozenset({"device", "dtype", "kernel", "wrapper"})
 _NAMED_SLICE = re.compile(r"\[.*([A-Za-z_]\w*\s*:|:\s*[A-Za-z_])")
 _RANGE_CHECKS = re.compile(r"loss|entropy|one_hot|embedding")
 
 
 def reconsider(
-    ending: Ending,
-    error: BaseException,
-    recorder: Recorder,
-    loops: LoopWatcher,
-    stand_ins: StandIns,
-    request: TraceRequest,
-    trace: Trace,
-) -> Ending:
-    """The ending, without its fault if the program may not be to blame."""
-    is_fault = bool(ending.failure or ending.overwrites)
-    if ending.reason and (placeholder := _placeholder_in(error, stand_ins.imports.missing)):
-        return Ending(f"{ending.reason} (it was given {placeholder})", ending.stack)
+    found: Diagnosis, error: BaseException, recorder: Recorder, loops: LoopWatcher, stand_ins: StandIns
+) -> Diagnosis:
+    ending = found.ending
+    if isinstance(ending, endings.Completed):
+        return found
+    if other := _placeholder_in(error, ending, stand_ins.imports.missing):
+        return Diagnosis(other, found.stack)
     if isinstance(error, NameError) and stand_ins.imports.starred:
-        names = ", ".join(stand_ins.imports.starred)
-        return Ending(f"{ending.reason} (it may come from {names}, which is not installed)", ending.stack)
+        return Diagnosis(
+            endings.Inconclusive(ending, "star import", ", ".join(stand_ins.imports.starred)), found.stack
+        )
     if (
-        ending.failure
+        found.failure
         and stand_ins.has_made_up_values
-        and _may_come_from_values(ending.failure, error, stand_ins)
+        and _may_come_from_values(found.failure, error, stand_ins)
     ):
-        return Ending(f"{ending.reason} (this may come from a stand-in)", ending.stack)
-    if not loops.cuts or not ending.reason or ending.needs_gpu or isinstance(error, ImportError):
-        return ending
-    if is_fault and not _may_come_from_cut(ending, recorder, loops):
-        return ending
-    trace.needs_whole_run = loops.seconds_saved < request.timeout / 2
-    return Ending(f"{ending.reason} (this may come from a shortened loop)", ending.stack)
+        return Diagnosis(endings.Inconclusive(ending, "stand-in"), found.stack)
+    if not loops.cuts or isinstance(ending, endings.NeedsGpu) or isinstance(error, ImportError):
+        return found
+    if (found.failure or found.overwrites) and not _may_come_from_cut(found, recorder, loops):
+        return found
+    return Diagnosis(endings.AfterShortenedLoop(ending, loops.seconds_saved), found.stack)
 
 
-def _placeholder_in(error: BaseException, missing: Iterable[str]) -> str | None:
+def _placeholder_in(
+    error: BaseException, ending: endings.Ending, missing: Iterable[str]
+) -> endings.Ending | None:
     attempt = getattr(error, ATTEMPT, None)
     arguments = [*attempt.call.args, *attempt.call.kwargs.values()] if attempt else []
     parts = (part for item in arguments for part in (item if type(item) in (list, tuple) else [item]))
     if found := [part for part in parts if isinstance(part, Placeholder)]:
-        return repr(found[0])
-    if MissingImport.__name__ in str(error):
-        return f"a value from {', '.join(missing)}, which is not installed"
-    return "a value from a package that is inert in a trace" if InertValue.__name__ in str(error) else None
+        return endings.Inconclusive(ending, "placeholder", repr(found[0]))
+    if ErrorText.MISSING_PACKAGE_USED.found_in(error):
+        return endings.Inconclusive(ending, "missing package", ", ".join(missing))
+    return (
+        endings.Inconclusive(ending, "inert package")
+        if ErrorText.INERT_PACKAGE_USED.found_in(error)
+        else None
+    )
 
 
 def _is_about_kinds(failure: Failure) -> bool:
-    return any(suspect.changed in _ABOUT_KINDS for suspect in failure.suspects)
+    return failure.has(WrongDevice, WrongDtype, NoCudaKernel, InconsistentWrapper)
 
 
 def _may_come_from_values(failure: Failure, error: BaseException, stand_ins: StandIns) -> bool:
-    call, changes = failure.call, {suspect.changed for suspect in failure.suspects}
+    call = failure.call
     if call is None or isinstance(error, torch.linalg.LinAlgError):
         return True
-    if "graph" in changes or (_is_about_kinds(failure) and "values" not in changes):
+    if failure.has(FreedGraph) or (_is_about_kinds(failure) and not failure.has(OutOfRange)):
         return False
     if any(map(_is_sized_by_values, _history(call))) or _has_guessed_size(call, stand_ins):
         return True
-    if "values" not in changes:
+    if not failure.has(OutOfRange):
         return False
     # Labels and pixels have their real range, so a loss that rejects the range would reject the real data.
     attempt = getattr(error, ATTEMPT, None)
@@ -94,18 +103,18 @@ def _is_sized_by_values(node: Node) -> bool:
 
 
 def _has_guessed_size(call: Node, stand_ins: StandIns) -> bool:
-    entering = [node for node in _history(call) if node.op == "batch"] or _history(call)
+    entering = [node for node in _history(call) if node.op == Marker.BATCH] or _history(call)
     sizes = {size for node in entering for size in (node.facts.shape or ())[1:]}
     widths = {size for node in call.inputs for size in node.facts.shape or ()}
     return bool(sizes & stand_ins.guessed_sides or widths & stand_ins.guessed_class_counts)
 
 
-def _may_come_from_cut(ending: Ending, recorder: Recorder, loops: LoopWatcher) -> bool:
+def _may_come_from_cut(ending: Diagnosis, recorder: Recorder, loops: LoopWatcher) -> bool:
     failure = ending.failure
-    if failure is None or any(suspect.changed == "graph" for suspect in failure.suspects):
+    if failure is None or failure.has(FreedGraph):
         return loops.has_cut_training
     call = failure.call
-    if call is None or not call.inputs or any(suspect.changed == "values" for suspect in failure.suspects):
+    if call is None or not call.inputs or failure.has(OutOfRange):
         return True
     history = list(_history(call))
     if _is_about_kinds(failure):
@@ -113,7 +122,7 @@ def _may_come_from_cut(ending: Ending, recorder: Recorder, loops: LoopWatcher) -
         return any(0 in (node.facts.shape or ()) for node in history)
     # A node that was there before the first cut has a shape that the whole run has too.
     old = set(recorder.graph.nodes[: loops.nodes_before_cuts])
-    batches = [node for node in recorder.graph.nodes if node.op == "batch"]
+    batches = [node for node in recorder.graph.nodes if node.op == Marker.BATCH]
     batch_sizes = {(node.option("size"),) for node in batches}
     fresh = (node for node in history if node not in old and (node.facts.shape or ())[:1] not in batch_sizes)
     if any(_is_collected(node, recorder) for node in fresh):
@@ -137,4 +146,4 @@ def _is_collected(node: Node, recorder: Recorder) -> bool:
 
 
 def _history(node: Node) -> Iterator[Node]:
-    return node.ancestry(lambda earlier: earlier.op not in ("batch", "parameter"))
+    return node.ancestry(lambda earlier: earlier.op not in (Marker.BATCH, Marker.PARAMETER))

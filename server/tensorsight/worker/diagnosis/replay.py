@@ -12,9 +12,22 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tensorsight.core.evidence import Property, Suspect
+from tensorsight.core.error_texts import ErrorText
 from tensorsight.core.ops import BROADCASTING
 from tensorsight.core.shapes import other_orders, other_ranks
+from tensorsight.core.suspects import (
+    NoCudaKernel,
+    NotContiguous,
+    OutOfRange,
+    Suspect,
+    Swapped,
+    WrongAxes,
+    WrongDevice,
+    WrongDtype,
+    WrongOption,
+    WrongRank,
+    WrongSize,
+)
 from tensorsight.worker import indices
 from tensorsight.worker.calls import Call
 from tensorsight.worker.hollow import is_hollow
@@ -27,10 +40,10 @@ _COMMON_DTYPES = (torch.float32, torch.int64, torch.bool)
 
 
 class _Change(NamedTuple):
-    changed: Property
-    wanted: Any
+    """`suspect` makes the suspect for a role, if the op passes after `apply`."""
+
+    suspect: Callable[[str], Suspect]
     apply: Callable[[torch.Tensor], torch.Tensor]
-    dim: int | None = None
 
 
 def find_suspects(attempt: Attempt, error: Exception) -> tuple[Suspect, ...]:
@@ -43,9 +56,10 @@ def find_suspects(attempt: Attempt, error: Exception) -> tuple[Suspect, ...]:
 
 class _Replay:
     def __init__(self, attempt: Attempt, error: Exception) -> None:
-        # In older releases, a missing dtype is a plain RuntimeError.
-        self._unimplemented = isinstance(error, NotImplementedError) or "not implemented" in str(error)
-        self._mixes_devices = "same device" in str(error)
+        self._unimplemented = isinstance(error, NotImplementedError) or ErrorText.NOT_IMPLEMENTED.found_in(
+            error
+        )
+        self._mixes_devices = ErrorText.MIXED_DEVICES.found_in(error)
         self._op = attempt.node.op
         tensors, self._options = attempt.call.split()
         self._all = {role: tensor.detach() for role, tensor in tensors.items()}
@@ -63,10 +77,10 @@ class _Replay:
         if self._passes({}):
             return []
         if self._lacks_kernel():
-            return [Suspect("0", "kernel")]
+            return [NoCudaKernel("0")]
         found = self._try(self._device_changes, lambda tensor: tensor.device)
         if not found and self._mixes_devices:  # and has a second fault besides
-            return [Suspect(role, "device", "cuda") for role in self._roles if self._all[role].is_cpu]
+            return [WrongDevice(role, "cuda") for role in self._roles if self._all[role].is_cpu]
         found = found or self._try(self._stride_changes, id)
         if found:
             return found
@@ -95,7 +109,7 @@ class _Replay:
             groups = dict.fromkeys(map(tuple, ([role], same, siblings, weights)))
             for change in changes(tensor):
                 if any(self._passes_with(change, group) for group in groups):
-                    found.append(Suspect(role, change.changed, change.wanted, change.dim))
+                    found.append(change.suspect(role))
         return list(dict.fromkeys(found))
 
     def _passes_with(self, change: _Change, roles: tuple[str, ...]) -> bool:
@@ -117,7 +131,7 @@ class _Replay:
                 result = call.run()
         except Exception:
             return False
-        if any("broadcast" in str(warning.message) for warning in warned):
+        if any(ErrorText.BROADCAST_WARNING.found_in(warning.message) for warning in warned):
             return False
         if self._op in BROADCASTING and isinstance(result, torch.Tensor):
             return any(result.shape == tensor.shape for tensor in call.split()[0].values())
@@ -131,33 +145,36 @@ class _Replay:
         devices = dict.fromkeys([*(other.device for other in self._neighbours()), torch.device("cpu")])
         for device in devices:
             if device != tensor.device:
-                yield _Change("device", str(device), partial(_converted, device))
+                yield _Change(partial(WrongDevice, device=str(device)), partial(_converted, device))
 
     def _stride_changes(self, tensor: torch.Tensor) -> Iterator[_Change]:
         if tensor.layout == torch.strided and not tensor.is_contiguous():
-            yield _Change("strides", None, lambda operand: operand.contiguous())
+            yield _Change(NotContiguous, lambda operand: operand.contiguous())
 
     def _dtype_changes(self, tensor: torch.Tensor) -> Iterator[_Change]:
         for dtype in dict.fromkeys([*(other.dtype for other in self._neighbours()), *_COMMON_DTYPES]):
             if dtype != tensor.dtype:
-                yield _Change("dtype", str(dtype).removeprefix("torch."), partial(_converted, dtype))
+                yield _Change(
+                    partial(WrongDtype, dtype=str(dtype).removeprefix("torch.")), partial(_converted, dtype)
+                )
 
     def _shape_changes(self, tensor: torch.Tensor) -> Iterator[_Change]:
         shape, largest = tuple(tensor.shape), math.inf if is_hollow(tensor) else _LARGEST_TRIAL
         for new_shape in other_ranks(shape):
-            yield _Change("rank", new_shape, partial(_reshaped, new_shape))
+            yield _Change(partial(WrongRank, shape=new_shape), partial(_reshaped, new_shape))
         for order in other_orders(shape):
-            yield _Change("axes", order, partial(torch.permute, dims=order))
+            yield _Change(partial(WrongAxes, order=order), partial(torch.permute, dims=order))
         for dim, size in enumerate(shape):
             for wanted in self._sizes(tensor, dim):
                 if wanted != size and size and tensor.numel() // size * wanted <= largest:
-                    yield _Change("size", wanted, partial(_resized, [dim], wanted), dim)
+                    suspect = partial(WrongSize, dim=dim, size=wanted)
+                    yield _Change(suspect, partial(_resized, [dim], wanted))
                     # A square image or mask is wrong along both of its sides.
                     if (
                         shape[dim + 1 : dim + 2] == (size,)
                         and tensor.numel() * (wanted / size) ** 2 <= _LARGEST_TRIAL
                     ):
-                        yield _Change("size", wanted, partial(_resized, [dim, dim + 1], wanted), dim)
+                        yield _Change(suspect, partial(_resized, [dim, dim + 1], wanted))
 
     def _sizes(self, tensor: torch.Tensor, dim: int) -> list[int]:
         """Sizes worth trying for one dimension: those that the call mentions, and their simple relatives."""
@@ -185,24 +202,23 @@ class _Replay:
         if not self._all:
             return []
         shape = next(iter(self._all.values())).shape
-        options, found = list(self._integer_options()), []
+        options, found = list(self._integer_options()), list[Suspect]()
         product = math.prod(abs(value) for _, value in options)
         for role, value in options[:_MOST_OPERANDS]:
             fitting = [math.prod(shape) * abs(value) // product] if product else []
             tails = [math.prod(shape[start:]) for start in range(1, len(shape))]
             for wanted in dict.fromkeys([*fitting, *shape, *tails]):
                 if wanted != value and 0 < wanted <= _LARGEST_TRIAL and self._passes({role: wanted}):
-                    found.append(Suspect(role, "option", wanted))
+                    found.append(WrongOption(role, wanted))
         return found
 
     def _order_changes(self) -> list[Suspect]:
         if {"0", "1"} <= set(self._all) and self._passes({"0": self._all["1"], "1": self._all["0"]}):
-            return [Suspect("0", "order", "1")]
+            return [Swapped("0")]
         return []
 
     def _value_changes(self) -> list[Suspect]:
-        """Report the values held as (lowest, highest, the highest that is allowed)."""
-        found = []
+        found: list[Suspect] = []
         for role in self._roles:
             tensor = self._all[role]
             if not tensor.numel() or tensor.dtype == torch.bool or tensor.is_complex() or tensor.is_sparse:
@@ -211,10 +227,10 @@ class _Replay:
                 continue
             if tensor.is_floating_point():
                 if self._passes({role: tensor.nan_to_num().clamp(0, 1)}):
-                    found.append(Suspect(role, "values", (tensor.min().item(), tensor.max().item(), 1.0)))
+                    found.append(OutOfRange(role, tensor.min().item(), tensor.max().item(), 1.0))
             elif self._passes({role: torch.zeros_like(tensor)}):
                 low, high = int(tensor.min()), int(tensor.max())
-                found.append(Suspect(role, "values", (low, high, self._highest_allowed(role))))
+                found.append(OutOfRange(role, low, high, self._highest_allowed(role)))
         return found
 
     def _highest_allowed(self, role: str) -> int:

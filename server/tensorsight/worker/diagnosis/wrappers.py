@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from tensorsight.core.evidence import Suspect
 from tensorsight.core.source import Span
+from tensorsight.core.suspects import InconsistentWrapper, Suspect
 from tensorsight.worker.calls import Call
 from tensorsight.worker.usercode import UserCode
 
@@ -27,7 +27,7 @@ def find_suspects(call: Call, code: UserCode) -> tuple[Suspect, ...]:
             continue
         if size != shape:
             places = tuple(dict.fromkeys(filter(None, (sized_at, shaped_at))))
-            return (Suspect(role, "wrapper", (type(value).__name__, shape, size, places)),)
+            return (InconsistentWrapper(role, type(value).__name__, shape, size, places),)
     return ()
 
 

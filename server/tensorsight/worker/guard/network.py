@@ -65,7 +65,7 @@ class NetworkPolicy:
 
     def _refuse(self, action: str) -> Refused:
         reason = "a trace stays off the network unless the `allow-network` setting is on"
-        return self._refusals.refuse(action, reason)
+        return self._refusals.refuse(action, reason, of_network=True)
 
 
 def _making_socket_pair() -> bool:

@@ -11,17 +11,20 @@ _LONGEST_DESCRIPTION = 200
 class Refused(PermissionError):
     """The program asked for something that a trace must not do."""
 
+    action = why = ""
+    of_network = False
+
 
 class Refusals:
     def __init__(self) -> None:
         self.descriptions: list[str] = []
 
-    def refuse(self, action: str, reason: str) -> Refused:
+    def refuse(self, action: str, reason: str, of_network: bool = False) -> Refused:
         """Record the action, since the program may swallow the error, and return the error to raise."""
         if len(action) > _LONGEST_DESCRIPTION:
             action = action[: _LONGEST_DESCRIPTION - 3] + "..."
         if action not in self.descriptions and len(self.descriptions) < _MOST_REFUSALS:
             self.descriptions.append(action)
         error = Refused(f"Tensorsight refused {action}: {reason}")
-        error.errno = errno.EACCES
+        error.errno, error.action, error.why, error.of_network = errno.EACCES, action, reason, of_network
         return error

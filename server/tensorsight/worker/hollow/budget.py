@@ -17,7 +17,7 @@ _SHARE_OF_ALL = 1 / 4
 _SHARE_OF_ONE = 1 / 20
 
 
-def watch_parameters(memory_limit: float, give_up: Callable[[str], object]) -> None:
+def watch_parameters(memory_limit: float, give_up: Callable[[], object]) -> None:
     """Call `give_up` at the parameter that passes the budget, which its layer has yet to initialise."""
     sizes: dict[int, float] = {}
     total = 0.0
@@ -39,6 +39,6 @@ def watch_parameters(memory_limit: float, give_up: Callable[[str], object]) -> N
         total += size
         weakref.finalize(parameter, forget, id(parameter))
         if size > memory_limit * _SHARE_OF_ONE or total > memory_limit * _SHARE_OF_ALL:
-            give_up(f"the model is too large for the limit of {memory_limit:g} MB (`memory-limit`)")
+            give_up()
 
     register_module_parameter_registration_hook(count)

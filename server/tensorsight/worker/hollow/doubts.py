@@ -14,6 +14,12 @@ from torch.overrides import TorchFunctionMode
 
 from tensorsight.core.evidence import Failure
 from tensorsight.core.ops import family
+from tensorsight.core.suspects import (
+    FreedGraph,
+    NoCudaKernel,
+    WrongDevice,
+    WrongDtype,
+)
 from tensorsight.worker import compat
 from tensorsight.worker.calls import Call, name_of
 from tensorsight.worker.hollow.storage import is_hollow
@@ -23,7 +29,7 @@ _FROM_VALUES = "_tensorsight_from_hollow_values"
 _WORKER_FOLDER = os.path.dirname(os.path.dirname(__file__))
 _EXPORTS = family("item tolist numpy array")
 _TO_INTEGER = (torch.Tensor.__int__, torch.Tensor.__index__)
-_WHATEVER_THE_SIZES = frozenset({"device", "dtype", "kernel", "graph"})
+_WHATEVER_THE_SIZES = (WrongDevice, WrongDtype, NoCudaKernel, FreedGraph)
 _LARGEST_SAVED = 2**20
 
 
@@ -66,8 +72,7 @@ class Doubts(TorchFunctionMode):
         frames = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
         if hasattr(error, _FROM_VALUES) or frames[-1] in self._branched:
             return True
-        changed = {suspect.changed for suspect in failure.suspects} if failure else set()
-        return self._sizes_made_up and failure is not None and not changed & _WHATEVER_THE_SIZES
+        return self._sizes_made_up and failure is not None and not failure.has(*_WHATEVER_THE_SIZES)
 
 
 def _holds_integers(tensor: torch.Tensor) -> bool:

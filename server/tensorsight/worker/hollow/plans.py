@@ -7,18 +7,17 @@ of one element each.
 from __future__ import annotations
 
 import math
-import re
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 
+from tensorsight.core.error_texts import ErrorText
 from tensorsight.worker import compat
 from tensorsight.worker.calls import Call
 from tensorsight.worker.hollow.storage import Layout
 
-_ABOUT_DTYPES = re.compile(r"(?i)type|not implemented for|not supported|only supports?|floating.point")
 _PLANS_KEPT = 50_000
 _plans: dict[Any, Plan | None] = {}
 
@@ -119,7 +118,7 @@ def _real_dtypes(call: Call) -> list[torch.dtype]:
     try:
         return [item.dtype for item in tensors_of(_changed(call, shrunk).run())]
     except Exception as error:
-        if _ABOUT_DTYPES.search(str(error)):
+        if ErrorText.ABOUT_DTYPES.found_in(error):
             raise TypeError from error
         return []
 

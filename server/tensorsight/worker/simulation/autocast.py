@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import torch
 
+from tensorsight.core.error_texts import ErrorText
 from tensorsight.core.ops import CONVOLUTIONS, RECURRENT, REGRESSION_LOSSES, family
 from tensorsight.worker import compat
 from tensorsight.worker.calls import Call
@@ -35,7 +35,6 @@ FLOAT32 = REGRESSION_LOSSES | family(
 )
 WIDEST = family("addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler index_put tensordot scatter_add")
 _ELIGIBLE = (torch.float16, torch.bfloat16, torch.float32)
-_ABOUT_DTYPES = re.compile(r"(?i)type|half|bfloat16")
 _BANNED = (
     "torch.nn.functional.binary_cross_entropy and torch.nn.BCELoss are unsafe to autocast. "
     "Use binary_cross_entropy_with_logits or BCEWithLogitsLoss on the scores before the sigmoid."
@@ -59,7 +58,7 @@ def run(op: str, call: Call, tensors: dict[str, torch.Tensor], on_cpu: set[str])
         return kernels.run(op, call, tensors)
     except RuntimeError as error:
         # Autocast also reaches the ops inside a native one, and a library's ops have lists of their own.
-        if compat.is_own_kernel(op) or not _ABOUT_DTYPES.search(str(error)):
+        if compat.is_own_kernel(op) or not ErrorText.MIXED_PRECISIONS.found_in(error):
             raise
     return run_in(torch.float32)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from tensorsight.core.error_texts import ErrorText
 from tensorsight.core.ops import CONVOLUTIONS, RECURRENT, family
 from tensorsight.worker.calls import Call
 
@@ -32,7 +33,6 @@ _FULL_PRECISION = re.compile(
     r"linalg_|special_|cholesky|lu\b|lu_|qr|geqrf|ormqr|svd|(p?inverse|s?logdet|det|triangular_solve)$"
     r"|[cp]dist|ctc_loss|polar|(nan)?quantile"
 )
-_CPU_LACKS = re.compile(r"not implemented for '?\w+'?|[Uu]nsupported dtype")
 # The CPU has these in half precision, but may be a hundred times slower at them.
 _SLOW_IN_HALF = _PRODUCTS | CONVOLUTIONS | RECURRENT | family("einsum scaled_dot_product_attention")
 _SCALAR_TYPES = {"uint8": "Byte", "int8": "Char", "int16": "Short", "int32": "Int", "int64": "Long"}
@@ -66,7 +66,7 @@ def run(op: str, call: Call, tensors: dict[str, torch.Tensor]) -> Any:
             if dtype in _ADDING.get(op, ())
             else None
         )
-        if added is None or not _CPU_LACKS.search(str(error)):
+        if added is None or not ErrorText.NO_KERNEL_FOR_DTYPE.found_in(error):
             raise
     result = _through_float32(call, tensors, added)
     return result if is_pure else tensors.get("out", call.args[0]).copy_(result)

@@ -8,6 +8,7 @@ import sys
 
 import torch
 
+from tensorsight.core.endings import BadTarget
 from tensorsight.core.trace import Trace, TraceRequest
 from tensorsight.worker.diagnosis.endings import CannotTrace
 from tensorsight.worker.recorder import Recorder
@@ -49,7 +50,7 @@ def _find_call(request: TraceRequest, recorder: Recorder, trace: Trace, device: 
     scope, name = Scope(load_definitions(request, recorder.code)), request.name or ""
     target = scope.definitions.get(name) if scope.definitions.defines(name) else None
     if not callable(target):
-        raise CannotTrace(f"`{name}` is not a class or function of {os.path.basename(request.path)}")
+        raise CannotTrace(BadTarget("not callable", name, os.path.basename(request.path)))
     if isinstance(target, type) and issubclass(target, torch.nn.Module):
         sites = Sites(recorder.code, request.root, request.path)
         found = Search(target, scope, sites, device).run(_SHARE_FOR_SEARCH * request.timeout)
@@ -58,6 +59,5 @@ def _find_call(request: TraceRequest, recorder: Recorder, trace: Trace, device: 
     try:
         inspect.signature(target).bind()
     except TypeError as error:
-        advice = f"give a call with --call, or in a comment above it: `# tensorsight: trace {name}(...)`"
-        raise CannotTrace(f"`{name}` needs arguments ({error}); {advice}") from None
+        raise CannotTrace(BadTarget("needs arguments", name, str(error))) from None
     trace.call = f"{name}()"

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from tensorsight.core.error_texts import ErrorText
 from tensorsight.worker.targets import clues
 from tensorsight.worker.targets.proposals import BATCH, Input, Proposer
 
@@ -122,9 +123,8 @@ def _changes(inputs: Inputs, options: list[list[Input]]) -> Iterator[Inputs]:
 
 def _repairs(inputs: Inputs, error: str) -> Iterator[Inputs]:
     """An error names a size that it got and one that it wanted. Try each way that an input may set one."""
-    numbers = list(dict.fromkeys(int(text) for text in re.findall(r"\d+", error) if 0 < int(text) < 2**24))[
-        :6
-    ]
+    named = (int(found[0]) for found in ErrorText.NUMBER.findall(error))
+    numbers = list(dict.fromkeys(number for number in named if 0 < number < 2**24))[:6]
     pairs = list(permutations(numbers, 2))
     for way in (_equal, _shared, _area, _offset):
         for got, wanted in pairs:

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from tensorsight.core.endings import BadTarget
+from tensorsight.core.ops import Marker
 from tensorsight.core.trace import Trace
 from tensorsight.worker.calls import moved, tensors_in
 from tensorsight.worker.compat import raw_torch
@@ -24,9 +26,9 @@ def run_call(text: str, scope: Scope, recorder: Recorder, trace: Trace, device: 
     try:
         call = ast.parse(text.strip(), mode="eval").body
     except SyntaxError as error:
-        raise CannotTrace(f"the call `{text}` is not valid Python: {error.msg}") from None
+        raise CannotTrace(BadTarget("invalid", text, error.msg)) from None
     if not isinstance(call, ast.Call):
-        raise CannotTrace(f"`{text}` is not a call; write it like `Net(8)(torch.randn(2, 8))`")
+        raise CannotTrace(BadTarget("not a call", text))
     recorder.all_guessed = guessed
     callee = scope.evaluate_given(call.func)
     collect = ast.Call(ast.Name("__collect__", ast.Load()), call.args, call.keywords)
@@ -37,7 +39,7 @@ def run_call(text: str, scope: Scope, recorder: Recorder, trace: Trace, device: 
     given = moved(given, device, members=True)
     result = callee(*given[0], **given[1])
     if isinstance(callee, type) and isinstance(result, torch.nn.Module):
-        raise CannotTrace(f"`{text}` only builds the module; add its input, as in `{text}(torch.randn(...))`")
+        raise CannotTrace(BadTarget("only builds", text))
     outputs = [
         out
         for out in tensors_in(result)
@@ -96,7 +98,7 @@ def _note_trial(recorder: Recorder, callee: Any, given: Arguments, batch: Axis, 
         source = recorder.node_of(tensor)
         with raw_torch():
             options = {"size": size, "batch_size": batch.size}
-            graph.update(tensor, graph.make("batch", source.facts, (), (), (), options))
+            graph.update(tensor, graph.make(Marker.BATCH, source.facts, (), (), (), options))
     guessed, recorder.all_guessed = recorder.all_guessed, False
     try:
         callee(*given[0], **given[1])

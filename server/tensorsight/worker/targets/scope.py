@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
+from tensorsight.core.endings import BadTarget
 from tensorsight.worker.diagnosis.endings import CannotTrace
 from tensorsight.worker.targets.definitions import Definitions
 
@@ -39,7 +40,9 @@ class Scope:
             while trace and trace.tb_next:
                 trace = trace.tb_next
             if trace and trace.tb_frame.f_code.co_filename == "<call>":
-                raise CannotTrace(f"the call fails: {type(error).__name__}: {error}") from None
+                raise CannotTrace(
+                    BadTarget("fails", ast.unparse(expression), f"{type(error).__name__}: {error}")
+                ) from None
             raise
 
     def _modules_in(self, tree: ast.expr) -> dict[str, ModuleType]:

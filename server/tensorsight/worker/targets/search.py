@@ -6,7 +6,6 @@ import argparse
 import ast
 import inspect
 import math
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +15,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from tensorsight.core.endings import BadTarget
+from tensorsight.core.error_texts import ErrorText
 from tensorsight.worker import patches
 from tensorsight.worker.calls import moved
 from tensorsight.worker.diagnosis.endings import CannotTrace
@@ -82,9 +83,7 @@ class Search:
             best = found if found and (best is None or found.progress > best.progress) else best
         if best:
             return best
-        name = self._target.__name__
-        advice = f"give a call with --call, or in a comment above it: `# tensorsight: trace {name}(...)(...)`"
-        raise CannotTrace(f"found no way to build `{name}`{self._problem}; {advice}")
+        raise CannotTrace(BadTarget("cannot be built", self._target.__name__, self._problem))
 
     def _unbounded(self, postponed: list[Build]) -> Iterator[Build]:
         self._most_elements = math.inf
@@ -110,7 +109,7 @@ class Search:
         ):
             return None
         text, result = build.text, self._find_inputs(moved(module, self._device), build)
-        if result.error and re.search(r"(?i)training|targets", result.error):
+        if result.error and ErrorText.NEEDS_EVAL_MODE.found_in(result.error):
             text, result = f"{text}.eval()", self._find_inputs(module.eval(), build)
         origins = [build.origin] * bool(build.origin)
         if result.text and result.text != build.inputs:
@@ -151,7 +150,7 @@ class Search:
             return Result(text, counter.count, inputs.TOO_COSTLY)
         except (Exception, SystemExit) as error:
             # It is the program's own fault if a tensor that it makes is on another device.
-            is_fault = "same device" in str(error)
+            is_fault = ErrorText.MIXED_DEVICES.found_in(error)
             return Result(text, counter.count, None if is_fault else str(error) or type(error).__name__)
         return Result(text, counter.count, None)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from tensorsight.core.error_texts import ErrorText
 from tensorsight.core.evidence import Event, Node, Overwrite, Stack
 from tensorsight.worker import compat
 from tensorsight.worker.calls import Call, tensors_in
@@ -62,7 +63,7 @@ class BackwardWatcher:
         except RuntimeError as error:
             failed = self._op_behind(entered[-1]) if entered else None
             vars(error).setdefault(FAILED_GRADIENT, failed and failed.node)
-            if "second time" in str(error):
+            if ErrorText.GRAPH_FREED.found_in(error):
                 with compat.raw_torch():
                     vars(error).setdefault(STALE_LINK, self._stale_link(roots))
             vars(error).setdefault(OVERWRITES, list(dict.fromkeys(self._overwrites(roots, stack))))
@@ -130,7 +131,7 @@ def _graph_below(roots: Iterable[torch.Tensor]) -> list[Any]:
 
 def _is_freed(graph_node: Any) -> bool:
     saved = ((node, name) for node in _reachable([graph_node]) for name in compat.saved_names(node))
-    return any(_fails_with("second time", partial(getattr, node, name)) for node, name in saved)
+    return any(_fails_with(ErrorText.GRAPH_FREED, partial(getattr, node, name)) for node, name in saved)
 
 
 def _reachable(nodes: list[Any]) -> list[Any]:
@@ -151,11 +152,13 @@ def _stale(graph_node: Any, op: GraphOp, may_run: bool) -> Iterator[tuple[Memory
     """The op's tensors that fail torch's own check of versions."""
     if graph_node.name().endswith("CopySlices"):
         # It hides what it saved, so only running it tells, and that frees it.
-        if may_run and _fails_with("inplace operation", partial(_run_on_zeros, graph_node, op.results[0][0])):
+        if may_run and _fails_with(
+            ErrorText.SAVED_TENSOR_OVERWRITTEN, partial(_run_on_zeros, graph_node, op.results[0][0])
+        ):
             yield from op.results[:1] if len(op.operands) == 1 else op.operands[1:]
         return
     for name in compat.saved_names(graph_node):
-        if _fails_with("inplace operation", partial(getattr, graph_node, name)):
+        if _fails_with(ErrorText.SAVED_TENSOR_OVERWRITTEN, partial(getattr, graph_node, name)):
             tensors = compat.saved_unchecked(graph_node, name)
             if tensors is None:
                 yield from (
@@ -166,11 +169,11 @@ def _stale(graph_node: Any, op: GraphOp, may_run: bool) -> Iterator[tuple[Memory
                 yield from {m: (m, node) for m, node in (*op.operands, *op.results) if m in memories}.values()
 
 
-def _fails_with(words: str, action: Callable[[], Any]) -> bool:
+def _fails_with(text: ErrorText, action: Callable[[], Any]) -> bool:
     try:
         action()
     except RuntimeError as error:
-        return words in str(error)
+        return text.found_in(error)
     return False
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from tensorsight.core.evidence import Gradients, Node
+from tensorsight.core.ops import Marker
 from tensorsight.worker import compat
 from tensorsight.worker.calls import Call, tensors_in
 from tensorsight.worker.patches import Patch
@@ -31,7 +32,9 @@ class FunctionWatcher:
 
     def _apply(self, original: Callable[..., Any], kind: type, /, *args: Any, **kwargs: Any) -> Any:
         recorder = self._recorder
-        result = recorder.record("function", Call(partial(original, kind), args, kwargs), name=kind.__name__)
+        result = recorder.record(
+            Marker.FUNCTION, Call(partial(original, kind), args, kwargs), name=kind.__name__
+        )
         with compat.raw_torch():
             output = next((tensor for tensor in tensors_in(result) if tensor.grad_fn is not None), None)
             if output is not None and isinstance(output.grad_fn, compat.FUNCTION_BACKWARD[0]):

@@ -17,6 +17,7 @@ from torch import nn
 
 from tensorsight.core.evidence import Event, EventKind, Layer, Node
 from tensorsight.core.facts import TensorFacts
+from tensorsight.core.ops import Marker
 from tensorsight.worker.calls import SUSPECTS, Call, tensors_in
 from tensorsight.worker.compat import raw_torch
 from tensorsight.worker.diagnosis import checkpoints
@@ -113,9 +114,7 @@ class LayerWatcher:
         try:
             original(module, *args, **kwargs)
         except (AssertionError, ValueError) as error:
-            self._recorder.note_attempt(
-                error, "MultiheadAttention", Call(nn.MultiheadAttention, args, kwargs)
-            )
+            self._recorder.note_attempt(error, Marker.ATTENTION, Call(nn.MultiheadAttention, args, kwargs))
             raise
 
     def _set_mode(self, original: Callable[..., Any], module: nn.Module, /, mode: bool = True) -> Any:
@@ -188,7 +187,7 @@ class LayerWatcher:
     def _note_tuple(self, result: tuple[Any, ...], layer: Layer) -> None:
         tuples, first = self._recorder.tuples, self._recorder.node_of(result[0])
         options = {"length": len(result)}
-        node = Node("tuple", TensorFacts(), self._recorder.here(), (first,), ("0",), options, layer)
+        node = Node(Marker.TUPLE, TensorFacts(), self._recorder.here(), (first,), ("0",), options, layer)
         node.guessed = first.guessed
         if tuples and tuples[-1][0] is result:
             # Passed on whole by the module around it. A user's `return self.rnn(x)` may be meant.
@@ -204,7 +203,7 @@ class LayerWatcher:
             )
             self.adopt(module)
             call = Call(len, misfit.tensors, {})
-            self._recorder.note_attempt(error, "load_state_dict", call)
+            self._recorder.note_attempt(error, Marker.LOAD_STATE_DICT, call)
             node = getattr(error, ATTEMPT).node
             node.layer, node.options = self.layer_of(module), misfit.options
             setattr(error, SUSPECTS, misfit.suspects)

@@ -18,8 +18,10 @@ from torch.utils.data import DataLoader, Subset, default_collate
 
 from tensorsight.core.evidence import Event, Node, Stack
 from tensorsight.core.facts import TensorFacts
+from tensorsight.core.ops import Marker
+from tensorsight.core.suspects import UnevenSample
 from tensorsight.worker import compat
-from tensorsight.worker.calls import Call, tensors_in
+from tensorsight.worker.calls import SUSPECTS, Call, tensors_in
 from tensorsight.worker.patches import Patch
 from tensorsight.worker.recorder import ATTEMPT, Recorder
 from tensorsight.worker.simulation.machine import FORKED
@@ -80,7 +82,7 @@ class LoaderWatcher:
         except (IndexError, KeyError) as error:
             if _is_about_the_position(error, recorder.code.sources):
                 vars(error).pop(ATTEMPT, None)
-                recorder.note_attempt(error, "fetch", Call(len, (), {}))
+                recorder.note_attempt(error, Marker.FETCH, Call(len, (), {}))
             raise
         finally:
             recorder.cuda_uses = None
@@ -88,17 +90,17 @@ class LoaderWatcher:
                 self._refuse(loader, uses)
 
     def _refuse(self, loader: DataLoader, uses: list[Stack]) -> None:
-        built = Node("loader", TensorFacts(), self._stacks.get(loader, ()))
+        built = Node(Marker.LOADER, TensorFacts(), self._stacks.get(loader, ()))
         for stack in dict.fromkeys(uses):
             self._recorder.note_event(Event("worker_cuda", stack, (built,)))
         raise CudaInWorker(uses[0]) from None
 
     def _note_uneven(self, error: Exception, loader: DataLoader) -> None:
         recorder = self._recorder
-        recorder.note_attempt(error, "collate", Call(len, (), {}))
+        recorder.note_attempt(error, Marker.COLLATE, Call(len, (), {}))
         node = getattr(error, ATTEMPT).node
-        node.op, node.stack = "collate", self._stacks.get(loader, ())
-        node.options = {"sample": recorder.last_sample}
+        node.op, node.stack = Marker.COLLATE, self._stacks.get(loader, ())
+        setattr(error, SUSPECTS, (UnevenSample("0", recorder.last_sample),))
 
     def _collate(self, loader: DataLoader, collate: Callable[..., Any], samples: Any) -> Any:
         recorder, graph = self._recorder, self._recorder.graph
@@ -118,7 +120,7 @@ class LoaderWatcher:
             source = recorder.node_of(tensor)
             with compat.raw_torch():
                 node = graph.make(
-                    "batch", source.facts, self._stacks[loader], (source,), ("0",), options, view=True
+                    Marker.BATCH, source.facts, self._stacks[loader], (source,), ("0",), options, view=True
                 )
                 graph.update(tensor, node)
         return batch

@@ -107,7 +107,7 @@ class LoopWatcher:
         self._remember(loop, cut=False)
         plan = self._request.loops
         earlier = plan[loop.number] if loop.number < len(plan) else LoopRun(0, False)
-        if loop.rounds < earlier.rounds or (loop.rounds == earlier.rounds and not earlier.cut):
+        if loop.rounds < earlier.iterations or (loop.rounds == earlier.iterations and not earlier.cut):
             return False
         # The last round will do as the second of an epoch loop, or of a loop that has been seen before.
         is_known = bool(marker) and (had_cut or marker in self._shortened)

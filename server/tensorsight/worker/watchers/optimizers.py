@@ -13,6 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from tensorsight.core.evidence import Event, EventKind, Optimizer
 from tensorsight.core.facts import TensorFacts
+from tensorsight.core.ops import Marker
 from tensorsight.worker import compat
 from tensorsight.worker.calls import Call, tensors_in
 from tensorsight.worker.compat import raw_torch, version_of
@@ -65,7 +66,7 @@ class OptimizerWatcher:
             original(optimizer, *args, **kwargs)
         except ValueError as error:
             computed = [tensor for tensor in tensors_in((args, kwargs)) if not tensor.is_leaf]
-            self._recorder.note_attempt(error, "optimizer", Call(len, tuple(computed[:1]), {}))
+            self._recorder.note_attempt(error, Marker.OPTIMIZER, Call(len, tuple(computed[:1]), {}))
             raise
         if type(optimizer) not in self._hurried and type(optimizer).__module__.startswith("torch.optim."):
             self._hurried.add(type(optimizer))
@@ -123,7 +124,7 @@ class OptimizerWatcher:
         recorder, updated = self._recorder, self._note_step(optimizer)
         recorder.time += 1
         with raw_torch():
-            writer = recorder.graph.make("step", _NO_FACTS, recorder.here(), (), (), {}, in_place=True)
+            writer = recorder.graph.make(Marker.STEP, _NO_FACTS, recorder.here(), (), (), {}, in_place=True)
             for parameter in updated:
                 recorder.note_write(recorder.graph.track(parameter, recorder.here).memory, writer)
 
