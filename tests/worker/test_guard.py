@@ -28,7 +28,9 @@ PARENT = """
 import bz2, glob, gzip, importlib, json, logging, os, shutil, socket, sqlite3, subprocess, sys
 import signal, tarfile, tempfile, traceback, zipfile
 from pathlib import Path
+from tensorsight.core.trace import TraceRequest
 from tensorsight.worker import guard as package
+from tensorsight.worker.base.features import Run
 
 for name in ("numpy", "torch", "pandas", "PIL.Image", "sklearn.preprocessing"):
     try:
@@ -61,10 +63,11 @@ for line in sys.stdin:
         sys.stdout = sys.stderr = open(job["output"], "w", buffering=1)
         os.chdir(job["workspace"])
         sys.path.insert(0, job["workspace"])
-        if job["layers"] == "python":
-            package.kernel_support = lambda: False
         if job["layers"] != "none":
-            guard = package.install(Path(job["scratch"]), allow_network=job["allow_network"])
+            request = TraceRequest("", job["workspace"], "", allow_network=job["allow_network"])
+            run = Run(request, Path(job["scratch"]))
+            enforced = job["layers"] != "python" and run.require(package.Landlock).enforced
+            refusals = run.require(package.PythonGuard).refusals.descriptions
         exec(job["program"])
         os._exit(0)
     except BaseException:
@@ -315,7 +318,7 @@ def test_program_sees_its_changes_and_none_is_real(runner: Runner, name: str) ->
     if name in LIBRARIES and not find_spec(name):
         pytest.skip(f"{name} is not installed")
     program = textwrap.dedent(FILE_PROGRAMS[name]) + "tree()\n"
-    guarded = runner.run(program + "assert not guard.refusals, guard.refusals")
+    guarded = runner.run(program + "assert not refusals, refusals")
     assert guarded == runner.run(program, guarded=False)
 
 
@@ -339,7 +342,7 @@ def test_functions_taken_before_the_patches_are_refused(runner: Runner) -> None:
 def test_scratch_is_written_in_place(runner: Runner) -> None:
     output = runner.run("""
         Path(job["scratch"], "result").write_text("trace")
-        print(guard.enforced, tempfile.gettempdir().startswith(job["scratch"]))
+        print(enforced, tempfile.gettempdir().startswith(job["scratch"]))
     """)
     assert output == [f"{runner.layers == 'landlock'} True"]
     assert (runner.folder / "guarded/scratch/result").read_text() == "trace"
@@ -363,7 +366,7 @@ def test_other_programs_are_refused(runner: Runner) -> None:
         attempt(os.execv, "/bin/rm", ["rm", "notes.txt"])
         attempt(multiprocessing.get_context("spawn").Process(target=print).start)
         attempt(os.kill, os.getppid(), signal.SIGCONT)
-        print(guard.refusals[0], len(guard.refusals))
+        print(refusals[0], len(refusals))
         child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(60,))
         child.start(); child.terminate(); child.join(); print(child.exitcode)
     """)
@@ -373,7 +376,7 @@ def test_other_programs_are_refused(runner: Runner) -> None:
 def test_refusals_are_bounded(runner: Runner) -> None:
     output = runner.run("""
         for number in range(100): attempt(os.system, f"echo {number} " + "x" * 1000)
-        print(len(guard.refusals), max(map(len, guard.refusals)))
+        print(len(refusals), max(map(len, refusals)))
     """)
     assert output[-1] == "20 200"
 

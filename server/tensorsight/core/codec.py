@@ -72,6 +72,12 @@ def decode(kind: type[T], data: dict[str, Any], change_path: ChangePath = str) -
     return decoded
 
 
+def prepare(kind: Any, writing: bool) -> None:
+    """Read the annotations now, which a forked process then need not."""
+    for record in (kind, *_VALUES, *_LINKED):
+        _members(record, writing)
+
+
 def _write(record: Any, tables: _Tables) -> dict[str, Any]:
     kind: Any = type(record)
     return {
@@ -116,6 +122,7 @@ def _converter(hint: Any, writing: bool) -> _Convert:
         }
     if is_dataclass(hint) or hasattr(hint, "_fields"):
         build: Any = hint
+        _members(build, writing)  # for `prepare`
         return _write if writing else lambda row, tables: build(**_read(build, row, tables))
     if hint is Any and not writing:
         return lambda value, _: _frozen(value)

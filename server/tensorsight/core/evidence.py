@@ -105,6 +105,10 @@ class Node:
             seen.update(fresh)
             queue += fresh
 
+    def since_batch(self) -> Iterator[Node]:
+        """Its ancestry back to the batch and the weights."""
+        return self.ancestry(lambda node: node.op not in (Marker.BATCH, Marker.PARAMETER))
+
     def gradient_path(self) -> Iterator[Node]:
         """The nodes that a backward from here reaches, as far as that is known."""
         passing = self.ancestry(

@@ -112,3 +112,5 @@ Suspect = (
     | InconsistentWrapper
     | UnevenSample
 )
+# Faults that no size or value of the data makes or hides.
+SIZE_INDEPENDENT = (WrongDevice, WrongDtype, NoCudaKernel, InconsistentWrapper)

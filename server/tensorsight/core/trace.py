@@ -48,6 +48,8 @@ class TraceRequest:
     loops: tuple[LoopRun, ...] = ()
     # Large tensors get shapes and dtypes, but no values and no memory.
     hollow: bool = False
+    # Keep a log of what was patched, assumed, cut and refused.
+    debug: bool = False
 
 
 class NamedShape(NamedTuple):

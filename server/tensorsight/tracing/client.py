@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import json
+import logging
 import os
 import queue
 import signal
@@ -14,6 +15,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,12 +25,13 @@ from tensorsight.core.files import remove_tree
 from tensorsight.core.trace import PROTOCOL, Trace, TraceRequest
 from tensorsight.tracing.outcomes import trace_from
 
-_BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
+_BOOT = Path(__file__).parents[1] / "worker" / "process" / "boot.py"
 _POLL_SECONDS = 0.05
 # Otherwise the worker has a spare process of its own to end.
 _FORKS = sys.platform == "linux" and not os.environ.get("TENSORSIGHT_NO_FORK")
 _START_SECONDS = 300
 _OUTPUT_LIMIT = 2**20
+_log = logging.getLogger(__name__)
 
 
 class WorkerClient:
@@ -140,6 +143,7 @@ class _Connection:
         self, request: TraceRequest, on_output: Callable[[str], None] | None, cancel: threading.Event
     ) -> Trace:
         self._on_output, self._output_left = on_output, _OUTPUT_LIMIT
+        request = replace(request, debug=_log.isEnabledFor(logging.DEBUG))
         limits = {"timeout": request.timeout, "memory_limit": request.memory_limit}
         self._send({"protocol": PROTOCOL, "request": codec.encode(request), **limits})
         cancelled, waited = False, 0.0

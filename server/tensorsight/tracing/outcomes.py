@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import json
+import logging
 import re
 from contextlib import suppress
 from typing import Any
 
 from tensorsight.core import codec
-from tensorsight.core.endings import Cancelled, Ending, MemoryLimit, ProcessEnded, TimeLimit
+from tensorsight.core.endings import Cancelled, Ending, InternalError, MemoryLimit, ProcessEnded, TimeLimit
 from tensorsight.core.evidence import Value
 from tensorsight.core.facts import TensorFacts
 from tensorsight.core.source import Span
 from tensorsight.core.trace import Trace, TraceRequest
 
 _FAULT_FRAME = re.compile(r'File "(.*)", line (\d+)')
+_log = logging.getLogger(__name__)
 
 
 def trace_from(request: TraceRequest, process: dict[str, Any], payload: bytes) -> Trace:
@@ -32,6 +34,12 @@ def trace_from(request: TraceRequest, process: dict[str, Any], payload: bytes) -
         }
         trace.ending = limits[process["stopped"]]
     trace.seconds = process["seconds"]
+    target = request.call or request.name or request.path
+    _log.debug(
+        "%s: %s after %.2f s\n%s", target, type(trace.ending).__name__, trace.seconds, process["log"].rstrip()
+    )
+    if isinstance(trace.ending, InternalError):
+        _log.error("internal error in Tensorsight's worker:\n%s", trace.ending.traceback.rstrip())
     return trace
 
 

@@ -6,14 +6,14 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
 from tensorsight.core.error_texts import ErrorText
-from tensorsight.core.ops import BROADCASTING
+from tensorsight.core.ops import BROADCASTING, NORMS
 from tensorsight.core.shapes import other_orders, other_ranks
 from tensorsight.core.suspects import (
     NoCudaKernel,
@@ -28,10 +28,12 @@ from tensorsight.core.suspects import (
     WrongRank,
     WrongSize,
 )
-from tensorsight.worker import indices
-from tensorsight.worker.calls import Call
+from tensorsight.worker.base.calls import Call
+from tensorsight.worker.base.errors import (
+    Attempt,
+)
 from tensorsight.worker.hollow import is_hollow
-from tensorsight.worker.recorder import Attempt
+from tensorsight.worker.recording import indices
 
 _BUDGET_SECONDS = 5
 _LARGEST_TRIAL = 2**26
@@ -49,9 +51,29 @@ class _Change(NamedTuple):
 def find_suspects(attempt: Attempt, error: Exception) -> tuple[Suspect, ...]:
     with ExitStack() as contexts:
         contexts.enter_context(torch.no_grad())
+        contexts.enter_context(_leaving_no_trace(attempt))
         for kind, dtype in attempt.autocast:
             contexts.enter_context(torch.autocast(kind, dtype))
         return tuple(_Replay(attempt, error).suspects())
+
+
+@contextmanager
+def _leaving_no_trace(attempt: Attempt) -> Iterator[None]:
+    """A replay that passes draws random numbers and writes tensors, which a program that goes on needs."""
+    call, module = attempt.call, getattr(attempt.call.function, "__self__", None)
+    written = [tensor for role, tensor in call.tensors().items() if _is_written(attempt, role)]
+    written += module.buffers() if isinstance(module, torch.nn.Module) else ()
+    saved = [(tensor.data, tensor.clone()) for tensor in written if not is_hollow(tensor)]
+    with torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
+        yield
+    for data, before in saved:
+        with suppress(RuntimeError):  # what cannot be written has not been
+            data.copy_(before)
+
+
+def _is_written(attempt: Attempt, role: str) -> bool:
+    is_running_statistic = attempt.node.op in NORMS and role != "0"
+    return is_running_statistic or role == "out" or (role == "0" and attempt.call.writes_in_place())
 
 
 class _Replay:
@@ -62,7 +84,10 @@ class _Replay:
         self._mixes_devices = ErrorText.MIXED_DEVICES.found_in(error)
         self._op = attempt.node.op
         tensors, self._options = attempt.call.split()
-        self._all = {role: tensor.detach() for role, tensor in tensors.items()}
+        # Unlike `detach()`, `data` has a count of versions of its own.
+        self._all = {
+            role: t.data if _is_written(attempt, role) else t.detach() for role, t in tensors.items()
+        }
         self._identities = {role: id(tensor) for role, tensor in tensors.items()}
         self._call = attempt.call.changed(self._all)
         # A long list to concatenate is represented by one tensor of each kind.
@@ -73,7 +98,7 @@ class _Replay:
         self._deadline = time.monotonic() + _BUDGET_SECONDS
 
     def suspects(self) -> list[Suspect]:
-        # What passes on detached tensors failed because of autograd, which no change here mends.
+        # What passes on detached tensors failed because of autograd, which no change here fixes.
         if self._passes({}):
             return []
         if self._lacks_kernel():

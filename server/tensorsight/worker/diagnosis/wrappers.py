@@ -11,8 +11,8 @@ import torch
 
 from tensorsight.core.source import Span
 from tensorsight.core.suspects import InconsistentWrapper, Suspect
-from tensorsight.worker.calls import Call
-from tensorsight.worker.usercode import UserCode
+from tensorsight.worker.base.calls import Call
+from tensorsight.worker.base.usercode import UserCode
 
 
 def find_suspects(call: Call, code: UserCode) -> tuple[Suspect, ...]:

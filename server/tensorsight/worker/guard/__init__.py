@@ -7,23 +7,24 @@ and is no sandbox for hostile code.
 
 from __future__ import annotations
 
-import os
-import sys
-import tempfile
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import ExitStack
+from importlib.machinery import PathFinder
 
-from tensorsight.worker.guard import audit, imports, landlock, patches
-from tensorsight.worker.guard.landlock import kernel_support
+from tensorsight.core.trace import Trace
+from tensorsight.worker.base.features import Feature, Run
+from tensorsight.worker.base.patches import Patch, replace, set_variable
+from tensorsight.worker.guard import audit, patches
+from tensorsight.worker.guard.imports import WrittenModules
+from tensorsight.worker.guard.landlock import Landlock, kernel_support
 from tensorsight.worker.guard.network import NetworkPolicy
 from tensorsight.worker.guard.overlay import Overlay
 from tensorsight.worker.guard.processes import ProcessPolicy
 from tensorsight.worker.guard.refusals import Refusals, Refused
 from tensorsight.worker.guard.view import View
 
-__all__ = ["Guard", "Refused", "install", "kernel_support"]
+__all__ = ["Landlock", "PythonGuard", "Refused", "kernel_support"]
 
-# Native code writes to these folders, so the overlay cannot stand in for them.
 _FOLDER_VARIABLES = {
     "TMPDIR": "tmp",
     "TEMP": "tmp",
@@ -37,32 +38,34 @@ _FOLDER_VARIABLES = {
 }
 
 
-@dataclass(frozen=True)
-class Guard:
-    refusals: list[str]
-    """What has been refused so far in this process, each thing once."""
-    enforced: bool
-    """Whether the kernel holds native code too."""
+class PythonGuard(Feature):
+    """Leaves only the run's scratch folder and devices writable."""
 
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._scratch = scratch = run.scratch.resolve(strict=True)
+        for folder in {"overlay", *_FOLDER_VARIABLES.values()}:
+            (scratch / folder).mkdir(exist_ok=True)
+        self.refusals = Refusals()
+        self._view = View(str(scratch), str(scratch / "overlay"))
+        self._network = NetworkPolicy(self._view, self.refusals, run.request.allow_network)
+        self._processes = ProcessPolicy(self.refusals)
 
-def install(scratch: Path, *, allow_network: bool) -> Guard:
-    """Guard this process for the rest of its life, leaving only `scratch` and devices writable.
+    def patches(self) -> Iterator[Patch]:
+        reason = "native code writes to this folder, so the overlay cannot stand in for it"
+        for name, folder in _FOLDER_VARIABLES.items():
+            yield set_variable(name, str(self._scratch / folder), reason)
+        yield replace("tempfile:tempdir", str(self._scratch / "tmp"), reason)
+        yield replace("sys:dont_write_bytecode", True, "imports would write into the project")
+        yield from patches.of_files(Overlay(self._view, self.refusals))
+        yield from patches.of_sockets(self._network)
+        yield from patches.of_processes(self._processes)
 
-    Call it after importing torch, and before starting threads: Landlock holds only later ones.
-    """
-    scratch = scratch.resolve(strict=True)
-    for folder in {"overlay", *_FOLDER_VARIABLES.values()}:
-        (scratch / folder).mkdir(exist_ok=True)
-    os.environ.update({name: str(scratch / folder) for name, folder in _FOLDER_VARIABLES.items()})
-    tempfile.tempdir = str(scratch / "tmp")
-    sys.dont_write_bytecode = True
+    def start(self, on_removal: ExitStack) -> None:
+        finder = WrittenModules(self._view)
+        finder.attach(before=PathFinder)
+        on_removal.callback(finder.detach)
+        on_removal.callback(audit.install(self._view, self.refusals, self._network, self._processes))
 
-    refusals = Refusals()
-    view = View(str(scratch), str(scratch / "overlay"))
-    network = NetworkPolicy(view, refusals, allow_network)
-    processes = ProcessPolicy(refusals)
-    enforced = kernel_support() and landlock.confine(str(scratch), allow_network=allow_network)
-    patches.apply(Overlay(view, refusals), network, processes)
-    imports.install(view)
-    audit.install(view, refusals, network, processes)
-    return Guard(refusals.descriptions, enforced)
+    def contribute(self, trace: Trace) -> None:
+        trace.assumptions += [f"refused: {action}" for action in self.refusals.descriptions]

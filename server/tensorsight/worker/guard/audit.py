@@ -26,7 +26,11 @@ _COMMAND_EVENTS = {
 }
 
 
-def install(view: View, refusals: Refusals, network: NetworkPolicy, processes: ProcessPolicy) -> None:
+def install(
+    view: View, refusals: Refusals, network: NetworkPolicy, processes: ProcessPolicy
+) -> Callable[[], None]:
+    """Returns what switches the hook off, since Python never removes one."""
+
     def write(path: Any, dir_fd: int | None = None, *, follow: bool = True) -> None:
         if isinstance(path, int) and os.name != "posix":
             return
@@ -94,3 +98,4 @@ def install(view: View, refusals: Refusals, network: NetworkPolicy, processes: P
             checks[event](*args)
 
     sys.addaudithook(hook)
+    return checks.clear

@@ -9,6 +9,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
 from types import CodeType
 
+from tensorsight.worker.base.import_hooks import Finder
 from tensorsight.worker.guard.view import View
 
 
@@ -18,7 +19,7 @@ class _Loader(SourceFileLoader):
         return self.source_to_code(self.get_data(self.path), self.path)
 
 
-class _Finder:
+class WrittenModules(Finder):
     def __init__(self, view: View) -> None:
         self._view = view
 
@@ -49,8 +50,3 @@ class _Finder:
             namespace.submodule_search_locations = [stem]
             return namespace
         return None
-
-
-def install(view: View) -> None:
-    position = next((i for i, finder in enumerate(sys.meta_path) if finder is PathFinder), len(sys.meta_path))
-    sys.meta_path.insert(position, _Finder(view))

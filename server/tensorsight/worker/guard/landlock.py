@@ -6,7 +6,10 @@ import ctypes
 import os
 import struct
 import sys
+from contextlib import ExitStack
 from functools import cache
+
+from tensorsight.worker.base.features import Feature
 
 # The numbers of the kernel's interface, the same on every architecture that torch runs on.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -24,17 +27,23 @@ _OLDEST_VERSION = 2
 _TRUNCATE_VERSION, _NETWORK_VERSION, _SIGNAL_VERSION = 3, 4, 6
 
 
+class Landlock(Feature):
+    """The kernel never takes it back. It holds only the threads that start after it."""
+
+    def start(self, on_removal: ExitStack) -> None:
+        scratch, allowed = str(self.run.scratch), self.run.request.allow_network
+        self.enforced = kernel_support() and _confine(scratch, allow_network=allowed)
+        # What it holds here: nothing, the files, or the network too.
+        reach = "network" if _version() >= _NETWORK_VERSION else "files"
+        self.run.trace.machine["landlock"] = reach if self.enforced else ""
+
+
 def kernel_support() -> bool:
     """Whether this system can hold native code and child processes to the guard's rules for files."""
     return _version() >= _OLDEST_VERSION
 
 
-def reach() -> str:
-    """What it holds here: nothing, "files", or the "network" too."""
-    return "network" if _version() >= _NETWORK_VERSION else "files" if kernel_support() else ""
-
-
-def confine(scratch: str, *, allow_network: bool) -> bool:
+def _confine(scratch: str, *, allow_network: bool) -> bool:
     """Restrict this thread and all that it starts. Returns whether that worked."""
     if sys.platform != "linux":
         return False

@@ -1,183 +1,118 @@
-"""Every monkeypatch of the guard, as tables, and the code that applies them."""
+"""The guard's patches."""
 
 from __future__ import annotations
 
 import os
-import sys
-from contextlib import suppress
-from functools import partial, update_wrapper
-from pkgutil import resolve_name
-from types import BuiltinFunctionType, FunctionType
+from collections.abc import Iterator
+from functools import partial
+from types import BuiltinFunctionType
 from typing import Any
 
-from tensorsight.worker import import_hooks
-from tensorsight.worker.guard import calls, compat
+from tensorsight.worker.base.patches import REMOVED, Patch, derive, rebind, replace, set_variable, wrap
+from tensorsight.worker.guard import calls
 from tensorsight.worker.guard.calls import Call, PathArgument
 from tensorsight.worker.guard.network import NetworkPolicy
 from tensorsight.worker.guard.overlay import Overlay
 from tensorsight.worker.guard.processes import ProcessPolicy
 
-with suppress(ImportError):  # Only what is loaded can be patched, and some builds have no SQLite.
-    import sqlite3  # noqa: F401
-
-
-def _each(module: str, names: str, handler: Call) -> dict[str, Call]:
-    return {f"{module}:{name}": handler for name in names.split()}
-
-
-FILE_FUNCTIONS: dict[str, Call] = {
-    "builtins:open": calls.open_file,
-    "io:open": calls.open_file,
-    "io:open_code": PathArgument("read"),
-    compat.OPEN_CODE: PathArgument("read"),
-    "os:open": calls.open_descriptor,
-    "os:listdir": calls.list_names,
-    "os:scandir": calls.scan_folder,
-    "os:rmdir": calls.remove_folder,
-    "os:link": calls.hard_link,
-    "os:symlink": PathArgument("create", 1, "dst", follow=False),
-    "os:truncate": PathArgument("change"),
-    "os:fchmod": calls.change_descriptor("chmod"),
-    "os:fchown": calls.change_descriptor("chown"),
-    **_each("os", "stat access chdir statvfs pathconf getxattr listxattr", PathArgument("read")),
-    **_each("os", "lstat readlink", PathArgument("read", follow=False)),
-    **_each("os", "getcwd getcwdb", calls.current_folder),
-    **_each("os", "mkdir mkfifo mknod", PathArgument("create", follow=False)),
-    **_each("os", "remove unlink", calls.remove_file),
-    **_each("os", "rename replace", calls.move),
-    **_each("os", "chmod chown utime chflags setxattr removexattr", calls.change_metadata),
-    **_each("os", "lchmod lchown lchflags", PathArgument("change", follow=False)),
-    **_each("sqlite3", "connect dbapi2.connect", calls.connect_database),
-    **compat.TORCH_FUNCTIONS,
+_READ, _READ_LINK = PathArgument("read"), PathArgument("read", follow=False)
+# The target, its handler, and where it is absent.
+_FILE_FUNCTIONS: list[tuple[str, Call, str]] = [
+    ("builtins:open", calls.open_file, ""),
+    ("_io:open_code", _READ, ""),
+    ("os:open", calls.open_descriptor, ""),
+    ("os:listdir", calls.list_names, ""),
+    ("os:scandir", calls.scan_folder, ""),
+    ("os:rmdir", calls.remove_folder, ""),
+    ("os:link", calls.hard_link, ""),
+    ("os:symlink", PathArgument("create", 1, "dst", follow=False), ""),
+    ("os:truncate", PathArgument("change"), ""),
+    ("os:fchmod", calls.change_descriptor("chmod"), "win32"),
+    ("os:fchown", calls.change_descriptor("chown"), "win32"),
+    ("os:stat access chdir", _READ, ""),
+    ("os:statvfs pathconf", _READ, "win32"),
+    ("os:getxattr listxattr", _READ, "win32 darwin"),
+    ("os:lstat readlink", _READ_LINK, ""),
+    ("os:getcwd getcwdb", calls.current_folder, ""),
+    ("os:mkdir", PathArgument("create", follow=False), ""),
+    ("os:mkfifo mknod", PathArgument("create", follow=False), "win32"),
+    ("os:remove unlink", calls.remove_file, ""),
+    ("os:rename replace", calls.move, ""),
+    ("os:chmod utime", calls.change_metadata, ""),
+    ("os:chown", calls.change_metadata, "win32"),
+    ("os:chflags", calls.change_metadata, "win32 linux"),
+    ("os:setxattr removexattr", calls.change_metadata, "win32 darwin"),
+    ("os:lchown", PathArgument("change", follow=False), "win32"),
+    ("os:lchmod lchflags", PathArgument("change", follow=False), "win32 linux"),
+]
+# Position 1 follows `self`.
+_NATIVE_FILE_FUNCTIONS: dict[str, Call] = {
+    "torch._C:PyTorchFileWriter.__init__": PathArgument("overwrite", 1),
+    "torch._C:PyTorchFileReader.__init__": PathArgument("read", 1),
+    "torch._C:ScriptModule.save _save_for_mobile": PathArgument("overwrite", 1, "filename"),
+    "torch._C:ScriptFunction.save": PathArgument("overwrite", 1, "filename"),
+    "torch._C:import_ir_module": PathArgument("read", 1),
+    "torch:from_file": calls.map_file,
+    "torch:UntypedStorage.from_file": calls.map_file,
+    "sqlite3:connect": calls.connect_database,
+    "sqlite3.dbapi2:connect": calls.connect_database,
+    "safetensors:serialize_file": PathArgument("overwrite", 1, "filename"),
+    "safetensors:safe_open": PathArgument("read", 0, "filename"),
+}
+_PATH_TESTS = {"exists": _READ, "isdir": _READ, "isfile": _READ, "lexists": _READ_LINK, "islink": _READ_LINK}
+_EARLY_REFERENCES = {
+    "io:": "",
+    "bz2:": "",
+    "tarfile:": "",
+    "tokenize:": "",
+    "glob:_StringGlobber": "python<3.13",
+    "pathlib:_NormalAccessor": "python>=3.11",
+    "tempfile:_TemporaryFileCloser": "",
+    "numpy.lib._datasource:_file_openers._file_openers": "",
 }
 
-# Native functions of libraries that the program may import later, by module.
-LATE_FILE_FUNCTIONS: dict[str, dict[str, Call]] = {
-    "safetensors": {
-        "safetensors:serialize_file": PathArgument("overwrite", 1, "filename"),
-        "safetensors:safe_open": PathArgument("read", 0, "filename"),
-    }
-}
 
-FILE_CLASSES: dict[str, Call] = {"io:FileIO": calls.raw_file_class}
-
-# Written in C on Windows. Elsewhere they call `os.stat`, and need no patch.
-NATIVE_PATH_TESTS: dict[str, Call] = {
-    **_each("os", "path.exists path.isdir path.isfile", PathArgument("read")),
-    **_each("os", "path.lexists path.islink", PathArgument("read", follow=False)),
-}
-
-# `listen` has no audit event, and the others look a host name up before they raise theirs.
-SOCKET_METHODS: dict[str, Call] = {
-    "socket:socket.connect": NetworkPolicy.check_peer,
-    "socket:socket.connect_ex": NetworkPolicy.check_peer,
-    "socket:socket.sendto": NetworkPolicy.check_datagram,
-    "socket:socket.listen": NetworkPolicy.check_listen,
-}
-
-PROCESS_FUNCTIONS: dict[str, Call] = {
-    "os:fork": ProcessPolicy.fork,
-    compat.FORK_EXEC: lambda policy, _original, command, *_: policy.refuse_command(command),
-}
-
-# `shutil` and others look functions up in these sets before they pass `dir_fd` and the like.
-_CAPABILITIES = (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids)
+def of_files(overlay: Overlay) -> Iterator[Patch]:
+    reason = "the program reads and writes the overlay"
+    yield from (
+        wrap(target, partial(call, overlay), reason, absent) for target, call, absent in _FILE_FUNCTIONS
+    )
+    yield derive("io:FileIO", partial(calls.raw_file_class, overlay), reason)
+    # They are written in C on Windows. Elsewhere they call `os.stat`.
+    for name, test in _PATH_TESTS.items():
+        if isinstance(getattr(os.path, name), BuiltinFunctionType):
+            yield wrap(f"os:path.{name}", partial(test, overlay), reason)
+    for target, call in _NATIVE_FILE_FUNCTIONS.items():
+        yield wrap(
+            target, partial(call, overlay), "it opens files from native code, which no audit hook sees"
+        )
+    for target, absent in _EARLY_REFERENCES.items():
+        yield rebind(target, "it took its own reference when it was imported", absent)
+    yield replace(
+        "_winapi:CopyFile2", REMOVED, "`shutil` then copies through `open`", "linux darwin python<3.12"
+    )
 
 
-class _Builtin:
-    """A replacement that, like the builtin it replaces, does not become a method when a class holds it."""
-
-    def __init__(self, name: str, original: Call, call: Call) -> None:
-        update_wrapper(self, original)
-        self._name = name
-        self._call = call
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._call(*args, **kwargs)
-
-    def __reduce__(self) -> tuple[Call, tuple[str]]:
-        # A dataset that holds `open` must still be copied and pickled.
-        return resolve_name, (self._name,)
+def of_sockets(policy: NetworkPolicy) -> Iterator[Patch]:
+    reason = "it would look a host name up before its audit event"
+    yield wrap("socket:socket.connect connect_ex", partial(_after_check, policy.check_peer), reason)
+    yield wrap("socket:socket.sendto", partial(_after_check, policy.check_datagram), reason)
+    yield wrap("socket:socket.listen", partial(_after_check, policy.check_listen), "it has no audit event")
 
 
-def apply(overlay: Overlay, network: NetworkPolicy, processes: ProcessPolicy) -> None:
-    path_tests = {
-        name: handler
-        for name, handler in NATIVE_PATH_TESTS.items()
-        if isinstance(_look_up(name), BuiltinFunctionType)
-    }
-    replaced = _patch_functions({**FILE_FUNCTIONS, **path_tests}, overlay)
-    _patch_functions(PROCESS_FUNCTIONS, processes)
-    for name, build in FILE_CLASSES.items():
-        setattr(*_holder(name), build(overlay, _look_up(name)))
-    for name, handler in compat.TORCH_METHODS.items():
-        _patch_method(name, partial(handler, overlay))
-    for name, check in SOCKET_METHODS.items():
-        _patch_method(name, partial(_after_check, partial(check, network)))
-    for capable in _CAPABILITIES:
-        capable.update([replaced[id(function)] for function in capable if id(function) in replaced])
-    for name in compat.EARLY_REFERENCES:
-        _update_references(_look_up(name), replaced)
-
-    import_hooks.install({name: partial(_patch_late, overlay) for name in LATE_FILE_FUNCTIONS})
-
-    os.environ["JOBLIB_MULTIPROCESSING"] = "0"
-    if _look_up(compat.JOBLIB_PROCESSES) is not None:
-        setattr(*_holder(compat.JOBLIB_PROCESSES), None)
-    if _look_up(compat.NATIVE_COPY) is not None:
-        delattr(*_holder(compat.NATIVE_COPY))
-
-
-def _patch_late(overlay: Overlay, module: Any) -> tuple[()]:
-    _patch_functions(LATE_FILE_FUNCTIONS[module.__name__], overlay)
-    return ()
-
-
-def _look_up(name: str) -> Any:
-    module, _, attributes = name.partition(":")
-    value = sys.modules.get(module)
-    for attribute in filter(None, attributes.split(".")):
-        value = None if value is None else getattr(value, attribute, None)
-    return value
-
-
-def _holder(name: str) -> tuple[Any, str]:
-    module, _, attributes = name.partition(":")
-    owner, _, attribute = attributes.rpartition(".")
-    return _look_up(f"{module}:{owner}"), attribute
-
-
-def _patch_functions(table: dict[str, Call], state: object) -> dict[int, Call]:
-    """Returns each replacement by the id of its original."""
-    replaced: dict[int, Call] = {}
-    for name, handler in table.items():
-        original = _look_up(name)
-        if original is not None:
-            replacement = _Builtin(name, original, partial(handler, state, original))
-            setattr(*_holder(name), replaced.setdefault(id(original), replacement))
-    return replaced
-
-
-def _patch_method(name: str, handler: Call) -> None:
-    original = _look_up(name)
-    if original is not None:
-        setattr(*_holder(name), lambda *args, **kwargs: handler(original, *args, **kwargs))
+def of_processes(policy: ProcessPolicy) -> Iterator[Patch]:
+    yield wrap("os:fork", policy.fork, "a trace may signal its own forks", "win32")
+    yield wrap(
+        "_posixsubprocess:fork_exec",
+        lambda _original, command, *_: policy.refuse_command(command),
+        "multiprocessing's `spawn` starts Python through it, with no audit event",
+        "win32",
+    )
+    reason = "joblib (scikit-learn's `n_jobs`) then starts no Python"
+    yield set_variable("JOBLIB_MULTIPROCESSING", "0", reason)
+    yield replace("joblib._parallel_backends:mp", None, reason)
 
 
 def _after_check(check: Call, original: Call, /, *args: Any) -> Any:
     check(*args)
     return original(*args)
-
-
-def _update_references(holder: Any, replaced: dict[int, Call]) -> None:
-    """Swap originals in a dict, module or class, and in the default arguments of its functions."""
-    if holder is None:
-        return
-    is_dict = isinstance(holder, dict)
-    store = holder.__setitem__ if is_dict else partial(setattr, holder)
-    for key, value in list((holder if is_dict else vars(holder)).items()):
-        function = value.__func__ if isinstance(value, staticmethod) else value
-        if id(function) in replaced:
-            store(key, replaced[id(function)])
-        elif isinstance(function, FunctionType) and function.__defaults__:
-            function.__defaults__ = tuple(replaced.get(id(item), item) for item in function.__defaults__)

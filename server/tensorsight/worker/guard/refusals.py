@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import errno
 
+from tensorsight.worker.base import log
+
 _MOST_REFUSALS = 20
 _LONGEST_DESCRIPTION = 200
 
@@ -25,6 +27,7 @@ class Refusals:
             action = action[: _LONGEST_DESCRIPTION - 3] + "..."
         if action not in self.descriptions and len(self.descriptions) < _MOST_REFUSALS:
             self.descriptions.append(action)
+            log.note("refused", f"{action}: {reason}")
         error = Refused(f"Tensorsight refused {action}: {reason}")
         error.errno, error.action, error.why, error.of_network = errno.EACCES, action, reason, of_network
         return error

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
-from collections.abc import Callable
+from contextlib import ExitStack
 
 import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.nn.parameter import UninitializedParameter
 
-from tensorsight.worker.compat import raw_torch
+from tensorsight.core.endings import ModelTooLarge
+from tensorsight.worker.base.compat import raw_torch
+from tensorsight.worker.base.errors import (
+    Diagnosis,
+)
+from tensorsight.worker.base.features import Feature, Run
 
 # Training keeps four copies: the weights, their gradients, and Adam's two averages.
 _SHARE_OF_ALL = 1 / 4
@@ -17,28 +23,36 @@ _SHARE_OF_ALL = 1 / 4
 _SHARE_OF_ONE = 1 / 20
 
 
-def watch_parameters(memory_limit: float, give_up: Callable[[], object]) -> None:
-    """Call `give_up` at the parameter that passes the budget, which its layer has yet to initialise."""
-    sizes: dict[int, float] = {}
-    total = 0.0
+class ParameterBudget(Feature):
+    """Stops the run at the parameter that passes the budget, which its layer has yet to initialise."""
 
-    def forget(key: int) -> None:
-        nonlocal total
-        total -= sizes.pop(key)
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._megabytes: dict[int, float] = {}
+        self._total = 0.0
 
-    def count(_module: torch.nn.Module, _name: str, parameter: torch.Tensor) -> None:
-        nonlocal total
+    @staticmethod
+    def applies(run: Run) -> bool:
+        # A real GPU holds what the limit does not count.
+        return not run.request.hollow and run.trace.device != "cuda"
+
+    def start(self, on_removal: ExitStack) -> None:
+        on_removal.enter_context(register_module_parameter_registration_hook(self._count))
+
+    def _count(self, _module: torch.nn.Module, _name: str, parameter: torch.Tensor) -> None:
         with raw_torch():
             if (
-                id(parameter) in sizes
+                id(parameter) in self._megabytes
                 or isinstance(parameter, UninitializedParameter)
                 or not parameter.is_cpu
             ):
                 return
-            size = sizes[id(parameter)] = parameter.numel() * parameter.element_size() / 2**20
-        total += size
-        weakref.finalize(parameter, forget, id(parameter))
-        if size > memory_limit * _SHARE_OF_ONE or total > memory_limit * _SHARE_OF_ALL:
-            give_up()
+            size = self._megabytes[id(parameter)] = parameter.numel() * parameter.element_size() / 2**20
+        self._total += size
+        weakref.finalize(parameter, self._forget, id(parameter))
+        limit = self.run.request.memory_limit
+        if size > limit * _SHARE_OF_ONE or self._total > limit * _SHARE_OF_ALL:
+            self.run.stop(Diagnosis(ModelTooLarge(limit), self.run.code.stack(sys._getframe())))
 
-    register_module_parameter_registration_hook(count)
+    def _forget(self, key: int) -> None:
+        self._total -= self._megabytes.pop(key)

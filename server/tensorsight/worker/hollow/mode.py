@@ -8,9 +8,12 @@ from typing import Any
 
 import torch
 
-from tensorsight.worker import compat
-from tensorsight.worker.calls import Call
-from tensorsight.worker.hollow.doubts import Doubts
+from tensorsight.worker.base import compat
+from tensorsight.worker.base.calls import Call
+from tensorsight.worker.base.errors import (
+    notes_of,
+)
+from tensorsight.worker.hollow.made_up_values import MadeUpValues
 from tensorsight.worker.hollow.plans import Operand, Plan, mapped, plan_for, tensors_of
 from tensorsight.worker.hollow.storage import Layout, allocate, is_hollow, mark, was_cleared
 
@@ -22,21 +25,19 @@ _CLEARS = frozenset(
 )
 
 
-def install(doubts: Doubts) -> None:
-    """For the rest of the process, so that a failed op is replayed as it ran."""
-
+def hollow_mode(made_up: MadeUpValues) -> Any:
     def dispatch(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with compat.raw_torch():
             if compat.is_composite(op):  # in inference mode, these arrive whole
                 with mode:
                     return compat.run_composite(op, args, kwargs)
-            return _answer(Call(op, args, kwargs), doubts)
+            return _answer(Call(op, args, kwargs), made_up)
 
     mode = compat.dispatch_mode(dispatch)
-    mode.__enter__()
+    return mode
 
 
-def _answer(call: Call, doubts: Doubts) -> Any:
+def _answer(call: Call, made_up: MadeUpValues) -> Any:
     op, name = call.function, _name(call.function)
     if compat.only_makes_view(op):
         return compat.run_op(*call)
@@ -51,7 +52,7 @@ def _answer(call: Call, doubts: Doubts) -> Any:
     if plan and largest >= (_LARGE_IF_HOLLOW if hollow else LARGE):
         result = _marked(_made_up(plan, operands), written, name in _CLEARS)
     elif hollow:
-        result = _marked(_run_on_hollow(call, hollow, plan, doubts), written, name in _CLEARS)
+        result = _marked(_run_on_hollow(call, hollow, plan, made_up), written, name in _CLEARS)
     else:
         result = compat.run_op(*call)
     if compat.is_foreach(op):  # under a dispatch mode, torch leaves their versions as they were
@@ -90,14 +91,14 @@ def _made_up(plan: Plan, operands: list[torch.Tensor]) -> Any:
     return mapped(plan.result, build)
 
 
-def _run_on_hollow(call: Call, hollow: list[torch.Tensor], plan: Plan | None, doubts: Doubts) -> Any:
+def _run_on_hollow(call: Call, hollow: list[torch.Tensor], plan: Plan | None, made_up: MadeUpValues) -> Any:
     try:
         result = compat.run_op(*call)
     except Exception as error:
         if plan:  # the shapes and the dtypes are right, which leaves the values
-            doubts.note_failure(error)
+            notes_of(error).from_hollow_values = True
         raise
-    doubts.note_op(call, hollow, result)
+    made_up.note_op(call, hollow, result)
     return result
 
 

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import torch
 
 from tensorsight.core.error_texts import ErrorText
-from tensorsight.worker import compat
-from tensorsight.worker.calls import Call
+from tensorsight.worker.base import compat
+from tensorsight.worker.base.calls import Call
 from tensorsight.worker.hollow.storage import Layout
 
 _PLANS_KEPT = 50_000

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tensorsight.worker.simulation.tags import notes_on
+from tensorsight.worker.base.storage import notes_on
 
 _HOLLOW, _CLEARED = "_tensorsight_hollow", "_tensorsight_cleared"
 # Without MAP_NORESERVE, Linux refuses a mapping that is larger than its memory. Python names it from 3.13.

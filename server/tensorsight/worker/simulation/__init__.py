@@ -5,32 +5,54 @@ It needs only torch, and records nothing. Where it does not know a rule or a dev
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tensorsight.worker import compat, patches
+from tensorsight.core.trace import TraceRequest
+from tensorsight.worker.base import compat
+from tensorsight.worker.base.features import Feature, Run
+from tensorsight.worker.base.patches import Patch
 from tensorsight.worker.simulation import cuda_api, integration, legacy_types
 from tensorsight.worker.simulation.machine import BeyondSimulation, Machine
 from tensorsight.worker.simulation.mode import Simulation
 from tensorsight.worker.simulation.tags import device_name
 
-__all__ = ["BeyondSimulation", "device_name", "install", "simulate"]
+__all__ = ["BeyondSimulation", "SimulatedCuda", "device_name", "simulate"]
+
+_NAMED_GPU = re.compile(r"""["']cuda:(\d)["']|["']cuda["'], *(\d)\)|\.cuda\((\d)\)""")
 
 
-def install(count_gpus: Callable[[], int]) -> tuple[Simulation, Callable[[], None]]:
-    """Patch torch to show GPUs. Returns the mode to run the program under, and what undoes the patches."""
-    compat.preload()  # torch's compiler checks the real CUDA classes as it is imported
-    machine = Machine(count_gpus)
-    mode = Simulation(machine)
-    tables = (cuda_api.patches(machine), legacy_types.patches(machine), integration.patches(mode))
-    return mode, patches.apply(patch for table in tables for patch in table)
+class SimulatedCuda(Feature):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        compat.preload()  # torch's compiler checks the real CUDA classes as it is imported
+        self.machine = Machine(self._gpus_named)
+        self._mode = Simulation(self.machine)
+
+    @staticmethod
+    def applies(run: Run) -> bool:
+        return run.trace.device == "simulated"
+
+    def patches(self) -> Iterator[Patch]:
+        yield from cuda_api.patches(self.machine)
+        yield from legacy_types.patches(self.machine)
+        yield from integration.patches(self._mode)
+
+    def modes(self) -> list[Simulation]:
+        return [self._mode]
+
+    def _gpus_named(self) -> int:
+        """One, unless the code names more. With several, trainers would start a process for each."""
+        texts = (source.text for source in self.run.code.sources.values())
+        return 1 + max(
+            (int("".join(groups)) for text in texts for groups in _NAMED_GPU.findall(text)), default=0
+        )
 
 
 @contextmanager
 def simulate(gpus: int = 1) -> Iterator[None]:
-    mode, undo = install(lambda: gpus)
-    try:
-        with compat.modes_set_to([mode]):
-            yield
-    finally:
-        undo()
+    """This feature alone."""
+    with Run(TraceRequest(path="", root="", directory="")) as run:
+        run.require(SimulatedCuda).machine.count_gpus = lambda: gpus
+        yield

@@ -8,8 +8,8 @@ import torch
 
 from tensorsight.core.error_texts import ErrorText
 from tensorsight.core.ops import CONVOLUTIONS, RECURRENT, REGRESSION_LOSSES, family
-from tensorsight.worker import compat
-from tensorsight.worker.calls import Call
+from tensorsight.worker.base import compat
+from tensorsight.worker.base.calls import Call
 from tensorsight.worker.simulation import kernels
 
 LOWER_PRECISION = (
@@ -37,7 +37,7 @@ WIDEST = family("addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler inde
 _ELIGIBLE = (torch.float16, torch.bfloat16, torch.float32)
 _BANNED = (
     "torch.nn.functional.binary_cross_entropy and torch.nn.BCELoss are unsafe to autocast. "
-    "Use binary_cross_entropy_with_logits or BCEWithLogitsLoss on the scores before the sigmoid."
+    "Use binary_cross_entropy_with_logits or BCEWithLogitsLoss on the logits before the sigmoid."
 )
 
 

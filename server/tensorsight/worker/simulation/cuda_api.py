@@ -8,14 +8,20 @@ from contextlib import nullcontext
 from typing import Any, NoReturn
 
 import torch
-from torch.nn.parallel import comm
 
-from tensorsight.worker import compat
-from tensorsight.worker.patches import Swap
+from tensorsight.worker.base import compat
+from tensorsight.worker.base.patches import (
+    Patch,
+    answering,
+    rebind,
+    replace,
+)
 from tensorsight.worker.simulation.machine import BeyondSimulation, Machine
 from tensorsight.worker.simulation.tags import mark, on_gpu, tag_name, tag_of
 
 _MEMORY = 80 * 2**30
+_MEMORY_COUNTS = "memory_allocated max_memory_allocated memory_reserved max_memory_reserved"
+_MEMORY_RESETS = "empty_cache reset_peak_memory_stats reset_accumulated_memory_stats"
 
 
 class _Properties:
@@ -33,26 +39,6 @@ class _Properties:
 
 _PROPERTIES = _Properties()
 _RealGenerator: Any = torch.Generator
-# Ops run one after another here, so there is nothing to wait for, and no memory is held on a GPU.
-_DOING_NOTHING = """init synchronize empty_cache ipc_collect set_stream set_rng_state_all
-    reset_peak_memory_stats reset_max_memory_allocated reset_max_memory_cached reset_accumulated_memory_stats
-    set_per_process_memory_fraction set_sync_debug_mode"""
-_ANSWERS: dict[str, Any] = {
-    "is_available": True,
-    "is_bf16_supported": True,
-    "is_current_stream_capturing": False,
-    "get_device_properties": _PROPERTIES,
-    "get_device_name": _PROPERTIES.name,
-    "mem_get_info": (_MEMORY, _MEMORY),
-    "get_memory_info": (_MEMORY, _MEMORY),
-    "memory_summary": "",
-    "memory_stats": defaultdict(int),
-    "stream": nullcontext(),
-    **dict.fromkeys(
-        ["memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"], 0
-    ),
-    **dict.fromkeys(_DOING_NOTHING.split()),
-}
 
 
 class _Stream:
@@ -91,39 +77,55 @@ class _Graph:
         _needs_driver()
 
 
-def patches(machine: Machine) -> Iterator[Swap]:
-    answers = {name: _answering(answer) for name, answer in _ANSWERS.items()}
-    answers |= dict.fromkeys(["Stream", "Event", "current_stream", "default_stream"], _Stream)
-    answers |= dict.fromkeys(
-        ["current_device", "current_device_index", "current_device_idx"], lambda: machine.current
-    )
-    answers |= dict.fromkeys(["set_device", "set_device_index", "set_device_idx"], machine.select)
-    answers |= dict.fromkeys(compat.CUDA_DEVICE_EXCHANGES, machine.select)
-    answers |= {
-        "device_count": machine.count_gpus,
-        "current_accelerator": _answering(torch.device("cuda")),
+def patches(machine: Machine) -> Iterator[Patch]:
+    reason = "answers for the simulated GPU"
+    # Ops run one after another here, so there is nothing to wait for, and no memory is held on a GPU.
+    nothing, memory = answering(None), answering((_MEMORY, _MEMORY))
+    # Names in `torch.cuda`, names in `torch.accelerator`, and the releases that lack the latter.
+    answers: list[tuple[Any, str, str, str]] = [
+        (answering(True), "is_available is_bf16_supported", "is_available", "torch<2.6"),
+        (lambda: machine.count_gpus(), "device_count", "device_count", "torch<2.6"),
+        (lambda: machine.current, "current_device", "current_device_index current_device_idx", "torch<2.6"),
+        (machine.select, "set_device", "set_device_index set_device_idx", "torch<2.6"),
+        (answering(torch.device("cuda")), "", "current_accelerator", "torch<2.6"),
+        (_Stream, "Stream Event current_stream default_stream", "current_stream", "torch<2.6"),
+        (nothing, "synchronize set_stream", "synchronize set_stream", "torch<2.6"),
+        (nothing, _MEMORY_RESETS, _MEMORY_RESETS, "torch<2.9"),
+        (answering(0), _MEMORY_COUNTS, _MEMORY_COUNTS, "torch<2.9"),
+        (answering(defaultdict(int)), "memory_stats", "memory_stats", "torch<2.9"),
+        (memory, "mem_get_info", "get_memory_info", "torch<2.10"),
+    ]
+    for answer, in_cuda, in_accelerator, absent in answers:
+        yield from (replace(f"torch.cuda:{name}", answer, reason) for name in in_cuda.split())
+        yield replace(f"torch:accelerator.{in_accelerator}", answer, reason, absent)
+    only_in_cuda = {
+        "init ipc_collect set_rng_state_all set_sync_debug_mode set_per_process_memory_fraction": nothing,
+        "reset_max_memory_allocated reset_max_memory_cached": nothing,
+        "is_current_stream_capturing": answering(False),
+        "get_device_properties": answering(_PROPERTIES),
+        "get_device_name": answering(_PROPERTIES.name),
+        "get_device_capability": answering((_PROPERTIES.major, _PROPERTIES.minor)),
+        "memory_summary": answering(""),
+        "stream": answering(nullcontext()),
         "get_rng_state": lambda *_args, **_kwargs: torch.get_rng_state(),
         "get_rng_state_all": lambda: [torch.get_rng_state() for _ in range(machine.count_gpus())],
         "set_rng_state": _set_rng_state,
         "initial_seed": torch.initial_seed,
-        compat.CUDA_START: _needs_driver,
+        "nvtx.range_push range_pop mark": answering(0),
     }
-    modules = (torch.cuda, torch.cuda.random, torch.cuda.memory, getattr(torch, "accelerator", None))
-    for module in filter(None, modules):
-        yield from (Swap(module, name, answer) for name, answer in answers.items())
-    yield Swap(torch.cuda, "get_device_capability", _answering((_PROPERTIES.major, _PROPERTIES.minor)))
-    yield Swap(torch.cuda, "CUDAGraph", _Graph)
-    yield from (
-        Swap(comm, name, _needs_driver) for name in ("scatter", "gather", "broadcast", "broadcast_coalesced")
+    yield from (replace(f"torch.cuda:{names}", answer, reason) for names, answer in only_in_cuda.items())
+    yield replace(compat.CUDA_DEVICE_EXCHANGES, machine.select, reason)
+    yield replace("torch:Tensor.record_stream", nothing, reason)
+    yield replace("torch.backends.cudnn:m.is_acceptable", answering(False), "the CPU's kernels do the work")
+    yield replace("torch:Generator", _generator_type(machine), "a generator has a simulated device too")
+    reason = "only a real driver can do this"
+    yield replace(compat.CUDA_START, _needs_driver, reason)
+    yield replace("torch.cuda:CUDAGraph", _Graph, reason)
+    yield replace(
+        "torch.nn.parallel.comm:scatter gather broadcast broadcast_coalesced", _needs_driver, reason
     )
-    yield Swap(torch.Tensor, "record_stream", _answering(None))
-    yield from (Swap(torch.cuda.nvtx, name, _answering(0)) for name in ("range_push", "range_pop", "mark"))
-    yield Swap(torch.backends.cudnn.m, "is_acceptable", _answering(False))
-    yield Swap(torch, "Generator", _generator_type(machine))
-
-
-def _answering(answer: Any) -> Any:
-    return lambda *_args, **_kwargs: answer
+    for module in ("random", "memory"):
+        yield rebind(f"torch.cuda.{module}:", "it has the same functions as `torch.cuda`")
 
 
 def _set_rng_state(new_state: torch.Tensor, *_args: Any, **_kwargs: Any) -> None:

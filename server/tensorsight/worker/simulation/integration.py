@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -11,9 +11,13 @@ import torch
 from torch.nn import DataParallel
 from torch.utils import checkpoint
 
-from tensorsight.worker import compat
-from tensorsight.worker.calls import moved, tensors_in
-from tensorsight.worker.patches import Patch, Swap
+from tensorsight.worker.base import compat
+from tensorsight.worker.base.calls import moved, tensors_in
+from tensorsight.worker.base.patches import (
+    Patch,
+    replace,
+    wrap,
+)
 from tensorsight.worker.simulation.machine import Machine
 from tensorsight.worker.simulation.mode import Simulation
 from tensorsight.worker.simulation.tags import (
@@ -31,27 +35,33 @@ _OUTPUT_TAGS = "_tensorsight_output_tags"
 Original = Callable[..., Any]
 
 
-def patches(mode: Simulation) -> list[Patch | Swap]:
+def patches(mode: Simulation) -> Iterator[Patch]:
     machine = mode.machine
-    return [
-        Patch(torch, "from_numpy", _on_cpu),
-        Patch(torch, "frombuffer", _on_cpu),
-        Patch(torch.serialization, "location_tag", _location),
-        Patch(torch.serialization, "default_restore_location", partial(_restore, machine)),
-        Patch(*compat.RESTORE_LOCATION, _restoring),
-        Patch(torch.UntypedStorage, "cuda", partial(_storage_to_gpu, machine)),
-        Patch(compat.DeviceContext, "__enter__", partial(_enter_default, machine)),
-        Patch(compat.DeviceContext, "__exit__", partial(_leave_default, machine)),
-        Patch(*compat.GROUP_TENSORS, _grouped),
-        Swap(*compat.checkpoint_checks_without("device")),
-        Patch(torch.autograd.Function, "apply", _apply_function),
-        Patch(*compat.FUNCTION_BACKWARD, _run_function_backward),
-        Patch(*compat.RUN_BACKWARD, mode.run),
-        Patch(torch.autograd.graph.saved_tensors_hooks, "__init__", partial(_hook_saved, mode)),
-        Swap(torch.nn.parallel, "data_parallel", _data_parallel),
-        Patch(DataParallel, "forward", _run_parallel),
-        Patch(threading.Thread, "start", partial(_start_thread, mode)),
-    ]
+    yield wrap("torch:from_numpy frombuffer", _on_cpu, "tags the result as on the CPU")
+    reason = "saving and loading keep a storage's device"
+    yield wrap("torch.serialization:location_tag", _location, reason)
+    yield wrap("torch.serialization:default_restore_location", partial(_restore, machine), reason)
+    yield wrap(compat.RESTORE_LOCATION, _restoring, reason)
+    yield wrap("torch:UntypedStorage.cuda", partial(_storage_to_gpu, machine), reason)
+    reason = "the default device is simulated"
+    yield wrap(f"{compat.DEVICE_CONTEXT}.__enter__", partial(_enter_default, machine), reason)
+    yield wrap(f"{compat.DEVICE_CONTEXT}.__exit__", partial(_leave_default, machine), reason)
+    yield wrap(compat.GROUP_TENSORS, _grouped, "native code sees every tensor on the CPU")
+    yield wrap(compat.CHECKPOINT_CHECK, _without_device, "`checkpoint` compares devices past the simulation")
+    reason = "a custom backward gets gradients on the devices of its outputs"
+    yield wrap("torch.autograd:Function.apply", _apply_function, reason)
+    yield wrap(compat.FUNCTION_BACKWARD, _run_function_backward, reason)
+    reason = "the program's code runs here with the modes off"
+    yield wrap(compat.RUN_BACKWARD, mode.run, reason)
+    yield wrap("torch.autograd.graph:saved_tensors_hooks.__init__", partial(_hook_saved, mode), reason)
+    yield wrap("threading:Thread.start", partial(_start_thread, mode), reason)
+    reason = "the whole batch runs on the first GPU"
+    yield replace("torch.nn.parallel:data_parallel", _data_parallel, reason)
+    yield wrap("torch.nn:DataParallel.forward", _run_parallel, reason)
+
+
+def _without_device(original: Original, tensor: torch.Tensor) -> dict[str, Any]:
+    return {key: value for key, value in original(tensor).items() if key != "device"}
 
 
 def _on_cpu(original: Original, /, *args: Any, **kwargs: Any) -> Any:
@@ -61,8 +71,8 @@ def _on_cpu(original: Original, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _location(original: Original, storage: Any) -> Any:
-    tag = tag_of(compat.untyped(storage))
-    return tag_name(tag) if on_gpu(tag) else original(storage)
+    real, tag = original(storage), tag_of(compat.untyped(storage))
+    return tag_name(tag) if on_gpu(tag) else real
 
 
 def _restore(machine: Machine, original: Original, storage: Any, location: Any) -> Any:
@@ -118,7 +128,7 @@ def _apply_function(original: Original, /, *args: Any, **kwargs: Any) -> Any:
     outputs = result if isinstance(result, tuple) else (result,)
     with compat.raw_torch():
         contexts = (tensor.grad_fn for tensor in tensors_in(outputs, 1))
-        context = next((item for item in contexts if isinstance(item, compat.FUNCTION_BACKWARD[0])), None)
+        context = next((item for item in contexts if isinstance(item, compat.FunctionContext)), None)
     if context is not None:
         setattr(context, _OUTPUT_TAGS, [tag_of(item) if torch.is_tensor(item) else None for item in outputs])
     return result
@@ -152,7 +162,6 @@ def _data_parallel(
     dim: int = 0,
     module_kwargs: Any = None,
 ) -> Any:
-    """The whole batch runs on the first GPU."""
     first = device_ids[0] if device_ids else 0
     args = inputs if isinstance(inputs, tuple) else (inputs,)
     result = module(*moved(args, first), **moved(module_kwargs or {}, first))

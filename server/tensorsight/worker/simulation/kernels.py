@@ -9,7 +9,7 @@ import torch
 
 from tensorsight.core.error_texts import ErrorText
 from tensorsight.core.ops import CONVOLUTIONS, RECURRENT, family
-from tensorsight.worker.calls import Call
+from tensorsight.worker.base.calls import Call
 
 HALVES = frozenset({torch.float16, torch.bfloat16})
 _INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})

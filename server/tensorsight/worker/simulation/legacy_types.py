@@ -8,8 +8,12 @@ from typing import Any
 
 import torch
 
-from tensorsight.worker.compat import raw_torch
-from tensorsight.worker.patches import Patch, Swap
+from tensorsight.worker.base.compat import raw_torch
+from tensorsight.worker.base.patches import (
+    Patch,
+    replace,
+    wrap,
+)
 from tensorsight.worker.simulation.machine import Machine
 from tensorsight.worker.simulation.tags import CPU, Tag, mark, on_gpu, tag_of
 
@@ -34,13 +38,15 @@ class LegacyType(type):
         return getattr(_REAL[cls.__name__], name)
 
 
-def patches(machine: Machine) -> Iterator[Patch | Swap]:
+def patches(machine: Machine) -> Iterator[Patch]:
+    reason = "no mode is asked about the legacy types"
     for module in (torch, torch.cuda):
         for name, real in _REAL.items():
             details = {"dtype": real.dtype, "is_cuda": module is torch.cuda, "machine": machine}
-            yield Swap(module, name, LegacyType(name, (), {"__module__": module.__name__, **details}))
-    yield Patch(torch.Tensor, "__new__", partial(_new_tensor, machine))
-    yield Patch(torch, "set_default_tensor_type", partial(_set_default, machine))
+            kind = LegacyType(name, (), {"__module__": module.__name__, **details})
+            yield replace(f"{module.__name__}:{name}", kind, reason)
+    yield wrap("torch:Tensor.__new__", partial(_new_tensor, machine), reason)
+    yield wrap("torch:set_default_tensor_type", partial(_set_default, machine), reason)
 
 
 def named(given: Any) -> Any:

@@ -8,16 +8,16 @@ from typing import Any
 
 import torch
 
+from tensorsight.core.endings import NeedsGpu
+from tensorsight.worker.base.errors import CUDA_AFTER_FORK, EndsTrace
 from tensorsight.worker.simulation.tags import CPU, UNKNOWN_DEVICE, Tag
 
-FORKED = (
-    "Cannot re-initialize CUDA in forked subprocess. To use CUDA with multiprocessing, "
-    "you must use the 'spawn' start method"
-)
 
-
-class BeyondSimulation(BaseException):
+class BeyondSimulation(EndsTrace):
     """The program needs a real GPU. Not an Exception, so that the program's own handlers pass it on."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(NeedsGpu(cause))
 
 
 class Machine:
@@ -44,7 +44,7 @@ class Machine:
         if self._started_in is None:
             self._started_in = os.getpid()
         elif self._started_in != os.getpid():
-            raise RuntimeError(FORKED)
+            raise RuntimeError(CUDA_AFTER_FORK)
 
     def select(self, device: Any) -> int:
         """Make a GPU the current one, and return the one that was."""

@@ -10,8 +10,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from tensorsight.core.ops import CONVERSIONS, FACTORIES, LIKE_FACTORIES, NEW_FACTORIES, QUERIES, family
-from tensorsight.worker import compat
-from tensorsight.worker.calls import Call, name_of, tensors_in
+from tensorsight.worker.base import compat
+from tensorsight.worker.base.calls import Call, name_of, tensors_in
 from tensorsight.worker.simulation import autocast, kernels, placement, transfers
 from tensorsight.worker.simulation.machine import Machine
 from tensorsight.worker.simulation.tags import CPU, Tag, gradient_on, mark, on_gpu, remark, tag_of

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 import torch
 
 from tensorsight.core.ops import BROADCASTING, CONVOLUTIONS, LOSSES, NORMS, RECURRENT, family, op_name
-from tensorsight.worker import compat
-from tensorsight.worker.calls import Call
+from tensorsight.worker.base import compat
+from tensorsight.worker.base.calls import Call
 from tensorsight.worker.simulation.tags import CPU, Tag, on_gpu, tag_name
 
 # These copy between devices, read only a shape, or take some arguments on the CPU.

@@ -1,7 +1,6 @@
 """Which device a tensor is on.
 
-The tag lives on the storage, so views, `param.data = ...` and tied weights need no work. A tensor
-that was made unseen has none, and its device is unknown.
+The tag lives on the storage. A tensor that was made unseen has none, and its device is unknown.
 """
 
 from __future__ import annotations
@@ -10,7 +9,8 @@ from typing import Any
 
 import torch
 
-from tensorsight.worker.compat import inside_transform, raw_torch
+from tensorsight.worker.base.compat import raw_torch
+from tensorsight.worker.base.storage import notes_on
 
 # A GPU's index, or CPU, or None where it is unknown.
 Tag = int | None
@@ -19,18 +19,6 @@ CPU = -1
 UNKNOWN_DEVICE = torch.device("cpu")
 _CPU_DEVICE = torch.device("cpu")
 _KEY = "_tensorsight_device"
-
-
-def notes_on(value: object) -> dict[str, Any]:
-    """Where the tag of a tensor, a storage or a generator is kept."""
-    with raw_torch():
-        try:
-            return vars(value.untyped_storage() if isinstance(value, torch.Tensor) else value)
-        except (RuntimeError, ValueError):  # sparse and batched tensors show no storage
-            inner = inside_transform(value)
-            return vars(value) if inner is None else notes_on(inner)
-        except TypeError:
-            return {}
 
 
 def tag_of(value: Any) -> Tag:

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from tensorsight.worker.calls import Call
+from tensorsight.worker.base.calls import Call
+from tensorsight.worker.base.storage import notes_on
 from tensorsight.worker.simulation import legacy_types
 from tensorsight.worker.simulation.machine import BeyondSimulation, Machine
 from tensorsight.worker.simulation.tags import (
@@ -17,7 +18,6 @@ from tensorsight.worker.simulation.tags import (
     device_of,
     gradient_on,
     mark,
-    notes_on,
     on_gpu,
     remark,
     tag_name,

@@ -11,16 +11,28 @@ import math
 import os
 import random
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import cycle, islice
 from typing import Any
 
 import torch
+from torch.utils.data import DataLoader, Subset, default_collate
 
-from tensorsight.worker.import_hooks import Hook
-from tensorsight.worker.patches import Patch
-from tensorsight.worker.watchers.loaders import STAND_IN
+from tensorsight.worker.base import compat
+from tensorsight.worker.base.errors import (
+    Diagnosis,
+)
+from tensorsight.worker.base.features import Feature, Run
+from tensorsight.worker.base.patches import (
+    Patch,
+    wrap,
+)
+from tensorsight.worker.standins import made_up_values
 
+# Set on a data set that holds only noise.
+_STAND_IN = "tensorsight_stand_in"
+_DISTINCT_SAMPLES = 24
 # Beyond this, images stay black, and their pages of memory untouched.
 _NOISY_BYTES = 2**26
 _NOISE_BYTES = 100_003
@@ -45,25 +57,32 @@ _STL10_CLASSES = ["airplane", "bird", "car", "cat", "deer", "dog", "horse", "mon
 Attributes = dict[str, Any]
 
 
-class DataSets:
-    def __init__(self, assume: Callable[[str], None], allow_network: bool) -> None:
-        self.used = False
-        self.guessed_sides: set[int] = set()
-        self.guessed_class_counts: set[int] = set()
-        self._assume, self._allow_network = assume, allow_network
+class MissingDatasets(Feature):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._used = False
+        self._guessed_sides: set[int] = set()
+        self._guessed_class_counts: set[int] = set()
 
-    def hooks(self) -> dict[str, Hook]:
-        return {"torchvision.datasets": self._patches}
+    def patches(self) -> Iterator[Patch]:
+        for kind in _CONTENTS:
+            yield wrap(
+                f"torchvision.datasets:{kind}.__init__",
+                partial(self._build, kind),
+                "its files may be missing",
+            )
+        yield wrap(compat.LOADER_ITERATOR, _repeat_noise, "transforming more noise would show nothing new")
 
-    def _patches(self, module: Any) -> list[Patch]:
-        kinds = [name for name in _CONTENTS if hasattr(module, name)]
-        return [Patch(getattr(module, name), "__init__", partial(self._build, name)) for name in kinds]
+    def reconsider(self, error: BaseException, diagnosis: Diagnosis) -> Diagnosis | None:
+        if not self._used:
+            return None
+        return made_up_values.reconsider(error, diagnosis, self._guessed_sides, self._guessed_class_counts)
 
     def _build(
         self, kind: str, original: Callable[..., None], data: Any, /, *args: Any, **kwargs: Any
     ) -> None:
         call = inspect.signature(original).bind(data, *args, **kwargs)
-        if "download" in call.arguments and not self._allow_network:
+        if "download" in call.arguments and not self.run.request.allow_network:
             call.arguments["download"] = False
         try:
             original(*call.args, **call.kwargs)
@@ -75,15 +94,39 @@ class DataSets:
             if kind == "ImageFolder" and os.path.isdir(data.root) and any(os.scandir(data.root)):
                 raise  # the folder is there, and something is wrong with it
         call.apply_defaults()
-        vars(data).update(_CONTENTS[kind](data, call.arguments), **{STAND_IN: True})
-        self.used = True
+        vars(data).update(_CONTENTS[kind](data, call.arguments), **{_STAND_IN: True})
+        self._used = True
         what = "noise of its real shape and length"
         if kind in ("ImageFolder", "ImageNet"):
-            self.guessed_sides.add(_FOLDER_SIDE)
+            self._guessed_sides.add(_FOLDER_SIDE)
             what = f"{_FOLDER_SIDE}x{_FOLDER_SIDE} images of noise in {len(data.classes)} classes"
         if kind == "ImageFolder":
-            self.guessed_class_counts.add(_FOLDER_CLASSES)
-        self._assume(f"{type(data).__name__} is not in {data.root}, and is stood in for by {what}")
+            self._guessed_class_counts.add(_FOLDER_CLASSES)
+        self.run.assume(f"{type(data).__name__} is not in {data.root}, and is stood in for by {what}")
+
+
+class _Repeating:
+    """Fills a batch with a few samples over again."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._dataset[index]
+
+    def __getitems__(self, indices: Any) -> list[Any]:
+        samples = [self._dataset[index] for index in islice(indices, _DISTINCT_SAMPLES)]
+        return list(islice(cycle(samples), len(indices)))
+
+
+def _repeat_noise(original: Callable[..., Any], loader: DataLoader) -> Any:
+    iterator, dataset = original(loader), loader.dataset
+    while type(dataset) is Subset:
+        dataset = dataset.dataset
+    is_noise = loader.collate_fn is default_collate and _STAND_IN in getattr(dataset, "__dict__", ())
+    if is_noise and (fetcher := compat.fetcher_of(iterator)):
+        fetcher.dataset = _Repeating(loader.dataset)
+    return iterator
 
 
 def _numpy() -> Any:

@@ -3,46 +3,75 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import importlib
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import reduce
 from importlib.machinery import ModuleSpec, PathFinder
 from types import FrameType
 from typing import Any
 
-from tensorsight.worker.import_hooks import find_elsewhere
-from tensorsight.worker.patches import Patch
+from tensorsight.core.endings import Inconclusive
+from tensorsight.core.error_texts import ErrorText
+from tensorsight.worker.base.errors import (
+    Diagnosis,
+    notes_of,
+)
+from tensorsight.worker.base.features import Feature, Run
+from tensorsight.worker.base.import_hooks import Finder
+from tensorsight.worker.base.patches import (
+    Patch,
+    wrap,
+)
 from tensorsight.worker.standins.loggers import LOGGERS, PLOTTERS
 from tensorsight.worker.standins.placeholders import InertValue, MissingImport, Placeholder
-from tensorsight.worker.usercode import UserCode
 
 _ABOUT_IMPORTS = re.compile(r"\b(ImportError|ModuleNotFoundError)\b")
 _ABOUT_ANYTHING = re.compile(r"^$|\b(Base)?Exception\b")
 
 
-class Imports:
+class MissingImports(Feature, Finder):
     """Nothing that is missing enters `sys.modules`, so libraries still see what is installed."""
 
-    def __init__(self, code: UserCode, assume: Callable[[str], None]) -> None:
-        self.missing: dict[str, None] = {}
-        self.starred: list[str] = []
-        self._code, self._assume = code, assume
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._missing: dict[str, None] = {}
+        self._starred: list[str] = []
+        self._code, self._assume = run.code, run.assume
         self._inert: dict[str, InertValue] = {}
         self._trees: dict[str, ast.Module] = {}
 
-    def patches(self) -> list[Patch]:
-        sys.meta_path.insert(0, self)
-        return [Patch(builtins, "__import__", self._import)]
+    def patches(self) -> Iterator[Patch]:
+        yield wrap("builtins:__import__", self._import, "a missing package matters only where it is used")
+
+    def start(self, on_removal: ExitStack) -> None:
+        self.attach()
+        on_removal.callback(self.detach)
+
+    def reconsider(self, error: BaseException, diagnosis: Diagnosis) -> Diagnosis | None:
+        ending, attempt = diagnosis.ending, notes_of(error).attempt
+        arguments = [*attempt.call.args, *attempt.call.kwargs.values()] if attempt else []
+        parts = (part for item in arguments for part in (item if type(item) in (list, tuple) else [item]))
+        if given := [part for part in parts if isinstance(part, Placeholder)]:
+            ending = Inconclusive(ending, "placeholder", repr(given[0]))
+        elif ErrorText.MISSING_PACKAGE_USED.found_in(error):
+            ending = Inconclusive(ending, "missing package", ", ".join(self._missing))
+        elif ErrorText.INERT_PACKAGE_USED.found_in(error):
+            ending = Inconclusive(ending, "inert package")
+        elif isinstance(error, NameError) and self._starred:
+            ending = Inconclusive(ending, "star import", ", ".join(self._starred))
+        else:
+            return None
+        return Diagnosis(ending, diagnosis.stack)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         """An installed logger is inert for libraries too."""
         logger = _logger_of(name)
         if logger is None or self._is_own(logger):
             return None
-        if name == logger and find_elsewhere(name, path, self) is None:
+        if name == logger and self.find_elsewhere(name, path) is None:
             return None
         return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
 
@@ -88,10 +117,10 @@ class Imports:
         if top in LOGGERS or top in PLOTTERS:
             package: Placeholder = self._inert_package(top)
         else:
-            package, self.missing[missing] = MissingImport(top, missing), None
+            package, self._missing[missing] = MissingImport(top, missing), None
             self._assume(f"`{missing}` is not installed, which matters only where it is used")
         if fromlist and "*" in fromlist:
-            self.starred.append(missing)
+            self._starred.append(missing)
             return MissingImport(name, missing)
         return _below(package, name.removeprefix(top)) if fromlist else package
 

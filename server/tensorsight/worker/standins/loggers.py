@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+import importlib
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
+from tensorsight.worker.base import LIGHTNING_PACKAGES
+from tensorsight.worker.base.features import Feature
+from tensorsight.worker.base.patches import (
+    Patch,
+    derive,
+    wrap,
+)
 from tensorsight.worker.standins.placeholders import InertValue
 
 
@@ -60,3 +69,23 @@ LOGGERS: dict[str, Callable[[str], InertValue]] = {
 }
 # These run for real where they are installed, because they reject tensors that a plain run would.
 PLOTTERS = frozenset({"matplotlib", "seaborn", "pylab", "mpl_toolkits"})
+_LIGHTNING_LOGGERS = ("wandb:WandbLogger", "mlflow:MLFlowLogger", "tensorboard:TensorBoardLogger")
+
+
+class InertTrainerLoggers(Feature):
+    def patches(self) -> Iterator[Patch]:
+        reason = "a trace reports to no service"
+        yield wrap("transformers.trainer:get_reporting_integration_callbacks", lambda *_, **__: [], reason)
+        for package in LIGHTNING_PACKAGES:
+            for logger in _LIGHTNING_LOGGERS:
+                yield derive(f"{package}.loggers.{logger}", partial(self._inert_class, package), reason)
+
+    def _inert_class(self, package: str, original: type) -> type:
+        def build(logger: Any, *_args: Any, **_kwargs: Any) -> None:
+            base.__init__(logger)
+            self.run.assume(f"`{kind}` does nothing")
+
+        kind, base = original.__name__, importlib.import_module(f"{package}.loggers.logger").DummyLogger
+        folder = property(lambda _: tempfile.gettempdir())
+        members = {"__init__": build, "experiment": InertValue(kind), "log_dir": folder, "save_dir": folder}
+        return type(kind, (base,), members)

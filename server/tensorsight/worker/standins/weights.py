@@ -8,48 +8,55 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 
-from tensorsight.worker import compat
-from tensorsight.worker.import_hooks import Hook
-from tensorsight.worker.patches import Patch
+from tensorsight.worker.base import compat
+from tensorsight.worker.base.errors import (
+    Diagnosis,
+)
+from tensorsight.worker.base.features import Feature, Run
+from tensorsight.worker.base.patches import (
+    Patch,
+    set_variable,
+    wrap,
+)
+from tensorsight.worker.standins import made_up_values
 
 # The only entry of a stand-in checkpoint. It is known by its value, since programs rename keys.
 _MARK = "tensorsight stand-in"
 _FOR_DOWNLOAD = re.compile(r"_|.*download|cache_dir|local_files|proxies|revision|subfolder|token$|trust_")
 
 
-class Weights:
-    def __init__(self, assume: Callable[[str], None], allow_network: bool) -> None:
-        self.used = False
-        self._assume, self._allow_network = assume, allow_network
+class MissingWeights(Feature):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._used = False
 
-    def patches(self) -> list[Patch]:
-        if self._allow_network:
-            return []
-        return [
-            Patch(torch.hub, "download_url_to_file", self._download),
-            Patch(torch.hub, "load", self._load_from_hub),
-            Patch(torch.nn.Module, "load_state_dict", self._load_state),
-        ]
+    def patches(self) -> Iterator[Patch]:
+        reason = "the files may not be on this machine"
+        if not self.run.request.allow_network:
+            yield set_variable("HF_HUB_OFFLINE", "1", "each missing file would be retried for seconds")
+            yield wrap("torch.hub:download_url_to_file", self._download, reason)
+            yield wrap("torch.hub:load", self._load_from_hub, reason)
+            yield wrap("torch.nn:Module.load_state_dict", self._load_state, "a stand-in checkpoint is empty")
+        yield wrap("timm.models._builder:load_pretrained", self._load_timm, reason)
+        yield wrap(
+            "transformers.modeling_utils:PreTrainedModel.from_pretrained", self._load_transformer, reason
+        )
+        # Release 5 has this name too, as an alias.
+        yield wrap(
+            "transformers.configuration_utils:PretrainedConfig.get_config_dict", self._read_config, reason
+        )
 
-    def hooks(self) -> dict[str, Hook]:
-        return {
-            "timm.models._builder": lambda module: [Patch(module, "load_pretrained", self._load_timm)],
-            "transformers.modeling_utils": lambda module: [
-                Patch(module.PreTrainedModel, "from_pretrained", self._load_transformer)
-            ],
-            "transformers.configuration_utils": lambda module: [
-                Patch(_config_base(module), "get_config_dict", self._read_config)
-            ],
-        }
+    def reconsider(self, error: BaseException, diagnosis: Diagnosis) -> Diagnosis | None:
+        return made_up_values.reconsider(error, diagnosis) if self._used else None
 
     def _note(self, name: object) -> None:
-        self.used = True
-        self._assume(f"the pretrained weights of {name} are not on this machine, so the initial ones stay")
+        self._used = True
+        self.run.assume(f"the pretrained weights of {name} are not on this machine, so the initial ones stay")
 
     def _download(self, original: Callable[..., Any], url: str, dst: str, *args: Any, **kwargs: Any) -> Any:
         if sys._getframe(2).f_code.co_name != "load_state_dict_from_url":
@@ -59,7 +66,7 @@ class Weights:
 
     def _load_state(self, original: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
         state = args[0] if args else kwargs.get("state_dict")
-        if self.used and isinstance(state, Mapping):
+        if self._used and isinstance(state, Mapping):
             marked = any(type(value) is str and value == _MARK for value in state.values())
             if marked or not state:
                 return compat.nothing_incompatible()
@@ -72,7 +79,7 @@ class Weights:
         if str(repo_or_dir).partition(":")[0] == "pytorch/vision" and importlib.util.find_spec("torchvision"):
             models = importlib.import_module("torchvision.models")
             if model in models.list_models():
-                self._assume(f"{model} is built by the installed torchvision, not by {repo_or_dir}")
+                self.run.assume(f"{model} is built by the installed torchvision, not by {repo_or_dir}")
                 hub_options = inspect.signature(original).parameters
                 options = {key: value for key, value in kwargs.items() if key not in hub_options}
                 return models.get_model_builder(model)(*args, **options)
@@ -90,7 +97,7 @@ class Weights:
         except OSError:
             if (config := _documented_config(str(name))) is None:
                 raise
-            self._assume(f"{name} has the default sizes of {type(config).__name__}")
+            self.run.assume(f"{name} has the default sizes of {type(config).__name__}")
             return config.to_dict(), {key: kwargs[key] for key in kwargs if not _FOR_DOWNLOAD.match(key)}
 
     def _load_transformer(self, original: Callable[..., Any], kind: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -111,10 +118,6 @@ class Weights:
             model.to(place if named else "cuda" if torch.cuda.is_available() else "cpu")
         self._note(name)
         return model
-
-
-def _config_base(module: Any) -> Any:
-    return getattr(module, "PreTrainedConfig", None) or module.PretrainedConfig
 
 
 def _documented_config(checkpoint: str) -> Any:

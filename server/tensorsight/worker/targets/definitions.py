@@ -14,7 +14,7 @@ from importlib import import_module
 from types import CodeType
 from typing import Any
 
-from tensorsight.worker.instrument import PROBE
+from tensorsight.worker.base.instrument import PROBE
 from tensorsight.worker.targets.statements import (
     IMPORTS,
     constants_in,

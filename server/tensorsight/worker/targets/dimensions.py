@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tensorsight.core.trace import NamedShape, Trace
-from tensorsight.worker.compat import raw_torch
-from tensorsight.worker.recorder import Recorder
+from tensorsight.core.trace import NamedShape
+from tensorsight.worker.base.compat import raw_torch
+from tensorsight.worker.base.features import Run
+from tensorsight.worker.recording.probes import Probes
 
 _HITS_PER_EXPRESSION = 24
 _SECONDS = 4
@@ -50,10 +51,10 @@ def axes_of(tensors: list[torch.Tensor]) -> list[Axis]:
     return [axis for axis in axes if axis.size]
 
 
-def name_dimensions(axes: list[Axis], run: Callable[[Sizes], Any], recorder: Recorder, trace: Trace) -> None:
-    """`run` calls the target, unrecorded, with some axes resized."""
+def name_dimensions(axes: list[Axis], call: Callable[[Sizes], Any], run: Run) -> None:
+    """`call` runs the target, unrecorded, with some axes resized."""
     base, began = {axis.name: axis.size for axis in axes}, time.monotonic()
-    observed = partial(_observed, recorder, run)
+    observed = partial(_observed, run.require(Probes), call)
     if (first := observed({})) is None:
         return
     cost, runs, free = time.monotonic() - began, [(base, first)], []
@@ -79,7 +80,7 @@ def name_dimensions(axes: list[Axis], run: Callable[[Sizes], Any], recorder: Rec
         return
     # An expression that runs more often with a longer input has hits that do not correspond.
     named = (
-        NamedShape(recorder.code.place(key[0])[0], shape, dims)
+        NamedShape(run.code.place(key[0])[0], shape, dims)
         for key, shape in first.items()
         if all(len(shapes.get(key, ())) == len(shape) for _, shapes in runs)
         if (
@@ -90,11 +91,11 @@ def name_dimensions(axes: list[Axis], run: Callable[[Sizes], Any], recorder: Rec
         )
         != tuple(map(str, shape))
     )
-    trace.named_shapes = list(dict.fromkeys(named))
-    trace.sizes = {name: base[name] for name in free}
+    run.trace.named_shapes = list(dict.fromkeys(named))
+    run.trace.sizes = {name: base[name] for name in free}
 
 
-def _observed(recorder: Recorder, run: Callable[[Sizes], Any], sizes: Sizes) -> Shapes | None:
+def _observed(probes: Probes, call: Callable[[Sizes], Any], sizes: Sizes) -> Shapes | None:
     shapes: Shapes = {}
     hits: dict[str, int] = defaultdict(int)
 
@@ -105,13 +106,11 @@ def _observed(recorder: Recorder, run: Callable[[Sizes], Any], sizes: Sizes) -> 
                     shapes[marker, hits[marker]] = tuple(torch.Tensor.size(value))
             hits[marker] += 1
 
-    recorder.onlooker = note
     try:
-        run(sizes)
+        with probes.shown_to(note):
+            call(sizes)
     except Exception:
         return None
-    finally:
-        recorder.onlooker = None
     return shapes
 
 

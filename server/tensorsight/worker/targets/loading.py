@@ -7,7 +7,7 @@ import ast
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec, SourceFileLoader
@@ -15,10 +15,13 @@ from types import ModuleType
 from typing import Any
 
 from tensorsight.core.trace import TraceRequest
-from tensorsight.worker import patches
-from tensorsight.worker.patches import Patch
+from tensorsight.worker.base.features import Feature, Run
+from tensorsight.worker.base.patches import (
+    Patch,
+    wrap,
+)
+from tensorsight.worker.base.usercode import UserCode
 from tensorsight.worker.targets.definitions import Definitions
-from tensorsight.worker.usercode import UserCode
 
 DEFINITIONS = "__tensorsight_definitions__"
 # Such code needs definitions that it never names.
@@ -49,19 +52,38 @@ def script_module(request: TraceRequest) -> ModuleType:
     return module
 
 
-def load_definitions(request: TraceRequest, code: UserCode) -> Definitions:
-    """From here on, each of the user's files runs only what is needed of it."""
+class LazyModules(Feature):
+    """Each of the user's files runs only what is needed of it."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.eagerly = bool(_LOOKS_UP_BY_NAME.search(run.code.read(run.request.path).text))
+
+    def patches(self) -> Iterator[Patch]:
+        yield wrap(
+            "importlib.machinery:SourceFileLoader.exec_module",
+            self._load,
+            "an import must not start training",
+        )
+        yield wrap(
+            "argparse:ArgumentParser.parse_known_args", _parse_defaults, "nobody gave the required options"
+        )
+
+    def _load(self, original: Callable[..., None], loader: SourceFileLoader, module: ModuleType) -> None:
+        code, path = self.run.code, os.path.abspath(loader.path)
+        if code.owns(path) or path == self.run.request.path:
+            _attach(code, path, module, self.eagerly)
+        else:
+            original(loader, module)
+
+
+def load_definitions(run: Run) -> Definitions:
+    request, code = run.request, run.code
     top = _top_folder(request, code)
     name = module_name(request.path, top)
-    eagerly = bool(_LOOKS_UP_BY_NAME.search(code.read(request.path).text))
     _set_path(request, [top])
     _forget(lambda module: code.owns(getattr(module, "__file__", None) or ""))
-    patches.apply(
-        [
-            Patch(SourceFileLoader, "exec_module", partial(_load_lazily, code, request.path, eagerly)),
-            Patch(argparse.ArgumentParser, "parse_known_args", _parse_defaults),
-        ]
-    )
+    eagerly = run.require(LazyModules).eagerly
     if request.path.endswith(".py") and all(part.isidentifier() for part in name.split(".")):
         sys.modules.pop(name, None)
         module = import_module(name)
@@ -118,21 +140,6 @@ def _forget_shadowed(folder: str) -> None:
         ):
             for loaded in [loaded for loaded in sys.modules if loaded.partition(".")[0] == name]:
                 del sys.modules[loaded]
-
-
-def _load_lazily(
-    code: UserCode,
-    target: str,
-    eagerly: bool,
-    original: Callable[..., None],
-    loader: SourceFileLoader,
-    module: ModuleType,
-) -> None:
-    path = os.path.abspath(loader.path)
-    if code.owns(path) or path == target:
-        _attach(code, path, module, eagerly)
-    else:
-        original(loader, module)
 
 
 def _attach(code: UserCode, path: str, module: ModuleType, eagerly: bool) -> Definitions:

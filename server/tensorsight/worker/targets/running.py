@@ -1,133 +1,59 @@
-"""Runs a call as a user would: built on the CPU, moved to the device, forward, backward, and then varied."""
+"""Runs the target of a request."""
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+import inspect
+import os
+import sys
 
 import torch
 
 from tensorsight.core.endings import BadTarget
-from tensorsight.core.ops import Marker
-from tensorsight.core.trace import Trace
-from tensorsight.worker.calls import moved, tensors_in
-from tensorsight.worker.compat import raw_torch
-from tensorsight.worker.diagnosis.endings import CannotTrace, explain
-from tensorsight.worker.recorder import Recorder
-from tensorsight.worker.targets.dimensions import Axis, Sizes, axes_of, name_dimensions
+from tensorsight.worker.base.errors import (
+    CannotTrace,
+)
+from tensorsight.worker.base.features import Run
+from tensorsight.worker.recording.recorder import Recorder
+from tensorsight.worker.targets.calling import run_call
+from tensorsight.worker.targets.loading import load_definitions, script_module
 from tensorsight.worker.targets.scope import Scope
+from tensorsight.worker.targets.synthesis.search import QuickBuilds, Search
+from tensorsight.worker.targets.synthesis.sites import Sites
 
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
-
-
-def run_call(text: str, scope: Scope, recorder: Recorder, trace: Trace, device: str, guessed: bool) -> None:
-    try:
-        call = ast.parse(text.strip(), mode="eval").body
-    except SyntaxError as error:
-        raise CannotTrace(BadTarget("invalid", text, error.msg)) from None
-    if not isinstance(call, ast.Call):
-        raise CannotTrace(BadTarget("not a call", text))
-    recorder.all_guessed = guessed
-    callee = scope.evaluate_given(call.func)
-    collect = ast.Call(ast.Name("__collect__", ast.Load()), call.args, call.keywords)
-    given: Arguments = scope.evaluate_given(collect, __collect__=lambda *args, **kwargs: (args, kwargs))
-    for tensor in tensors_in(given) if guessed else ():
-        recorder.node_of(tensor).guessed = True
-    module = moved(getattr(callee, "__self__", callee), device)
-    given = moved(given, device, members=True)
-    result = callee(*given[0], **given[1])
-    if isinstance(callee, type) and isinstance(result, torch.nn.Module):
-        raise CannotTrace(BadTarget("only builds", text))
-    outputs = [
-        out
-        for out in tensors_in(result)
-        if out.is_floating_point() and out.requires_grad and not out.is_nested
-    ]
-    if outputs:
-        torch.autograd.backward([output.sum() for output in outputs])
-    del result, outputs
-    if isinstance(module, torch.nn.Module):
-        with torch.no_grad():
-            _vary(module, callee, given, recorder, trace, guessed)
+# The rest of the time limit is for importing, and for an attempt that has begun.
+_SHARE_FOR_SEARCH = 0.5
 
 
-def _vary(
-    module: torch.nn.Module, callee: Any, given: Arguments, recorder: Recorder, trace: Trace, guessed: bool
-) -> None:
-    """In eval mode, with other batch sizes, and with each other dimension changed."""
-    axes = axes_of(list(tensors_in(given)))
+def run_target(run: Run) -> None:
+    """For a name with no call, this only finds a call, and leaves it in the trace."""
+    request = run.request
+    os.chdir(request.directory)
+    sys.argv = [request.path, *request.arguments]
+    device = "cpu" if run.trace.device == "cpu" else "cuda"
+    if request.call:
+        run.trace.call = request.call
+        run_call(request.call, Scope(load_definitions(run)), run, device)
+    elif request.name is not None:
+        with run.require(Recorder).muting():
+            _find_call(request.name, run, device)
+    else:
+        module = script_module(request)
+        exec(run.code.compile(request.path), vars(module))
 
-    def run(sizes: Sizes) -> Any:
-        args, kwargs = _resized(
-            given, [axis._replace(size=sizes[axis.name]) for axis in axes if axis.name in sizes]
-        )
-        return callee(*args, **kwargs)
 
-    # A class may have a `train` of its own that does something else.
-    if not _passes(recorder, module.eval):
+def _find_call(name: str, run: Run, device: str) -> None:
+    request, trace, scope = run.request, run.trace, Scope(load_definitions(run))
+    target = scope.definitions.get(name) if scope.definitions.defines(name) else None
+    if not callable(target):
+        raise CannotTrace(BadTarget("not callable", name, os.path.basename(request.path)))
+    if isinstance(target, type) and issubclass(target, torch.nn.Module):
+        run.require(QuickBuilds)
+        sites = Sites(run.code, request.root, request.path)
+        found = Search(target, scope, sites, device).run(_SHARE_FOR_SEARCH * request.timeout)
+        trace.call, trace.guesses = found.call, found.assumptions
         return
-    if not _passes(recorder, partial(run, {})):
-        if guessed:
-            trace.assume("with these inputs it fails in eval mode, which was left out")
-            return
-        run({})
-    with recorder.muting():
-        name_dimensions(axes, run, recorder, trace)
-    for batch in [axis for axis in axes if axis.name == "B"]:
-        for size in dict.fromkeys([batch.size + 1, 1]):
-            if not _passes(recorder, partial(run, {"B": size})):
-                _note_trial(recorder, callee, _resized(given, [batch._replace(size=size)]), batch, size)
-                break
-
-
-def _passes(recorder: Recorder, action: Callable[[], Any]) -> bool:
     try:
-        with recorder.muting():
-            action()
-    except Exception:
-        return False
-    return True
-
-
-def _note_trial(recorder: Recorder, callee: Any, given: Arguments, batch: Axis, size: int) -> None:
-    """Record how it fails on another batch size. That need not be a fault, so the trace goes on."""
-    graph, tensors = recorder.graph, list(tensors_in(given))
-    for tensor in (tensors[at] for at, _ in batch.places):
-        source = recorder.node_of(tensor)
-        with raw_torch():
-            options = {"size": size, "batch_size": batch.size}
-            graph.update(tensor, graph.make(Marker.BATCH, source.facts, (), (), (), options))
-    guessed, recorder.all_guessed = recorder.all_guessed, False
-    try:
-        callee(*given[0], **given[1])
-    except Exception as error:
-        with recorder.muting():
-            recorder.evidence.trials += filter(None, [explain(error, recorder).failure])
-    finally:
-        recorder.all_guessed = guessed
-
-
-def _resized(given: Arguments, axes: list[Axis]) -> Any:
-    """The same arguments, with their values repeated or cut along some axes."""
-    position = -1
-
-    def resize(value: Any) -> Any:
-        nonlocal position
-        if type(value) in (tuple, list):
-            return type(value)(map(resize, value))
-        if type(value) is dict:
-            return {key: resize(item) for key, item in value.items()}
-        if not isinstance(value, torch.Tensor):
-            position += sum(1 for _ in tensors_in(value))
-            return value
-        position += 1
-        for axis in axes:
-            for dim in (dim for at, dim in axis.places if at == position):
-                value = value.index_select(
-                    dim, torch.arange(axis.size, device=value.device) % value.shape[dim]
-                )
-        return value.detach().clone()
-
-    return resize(given)
+        inspect.signature(target).bind()
+    except TypeError as error:
+        raise CannotTrace(BadTarget("needs arguments", name, str(error))) from None
+    trace.call = f"{name}()"

@@ -9,7 +9,9 @@ from types import ModuleType
 from typing import Any
 
 from tensorsight.core.endings import BadTarget
-from tensorsight.worker.diagnosis.endings import CannotTrace
+from tensorsight.worker.base.errors import (
+    CannotTrace,
+)
 from tensorsight.worker.targets.definitions import Definitions
 
 

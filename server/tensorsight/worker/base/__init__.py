@@ -1,0 +1,9 @@
+"""What every feature builds on: the run, patches, torch compatibility, errors and the user's code."""
+
+import os
+
+WORKER_FOLDER = os.path.dirname(os.path.dirname(__file__))
+# Lightning is published under both names.
+LIGHTNING_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+# With this set, torch can be asked for a GPU without starting CUDA, which no fork survives.
+SAFE_CUDA_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"

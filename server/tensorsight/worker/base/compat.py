@@ -1,0 +1,270 @@
+"""Every use of a private torch API. Each works from torch 2.4 on."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch.utils import _device, _python_dispatch
+from torch.utils.data import dataloader
+from torch.utils.data._utils import worker as loader_worker
+
+# Inside this context, tensors answer for themselves: no mode or subclass is asked.
+raw_torch = torch._C.DisableTorchFunction
+next_sequence_number = torch.autograd._get_sequence_nr
+FunctionContext = torch.autograd.function.BackwardCFunction
+LoaderIterator = dataloader._BaseDataLoaderIter
+# Targets of patches.
+RUN_BACKWARD = "torch.autograd:_engine_run_backward"
+FUNCTION_BACKWARD = "torch.autograd.function:BackwardCFunction.apply"
+LOADER_ITERATOR = "torch.utils.data:DataLoader._get_iterator"
+LOADER_START = "torch.utils.data.dataloader:_BaseDataLoaderIter.__init__"
+LOADER_NEXT = "torch.utils.data.dataloader:_BaseDataLoaderIter.__next__"
+RESTORE_LOCATION = "torch.serialization:_get_restore_location"
+GROUP_TENSORS = "torch._C:_group_tensors_by_device_and_dtype"
+CUDA_START = "torch.cuda:_lazy_init"
+CUDA_DEVICE_EXCHANGES = "torch.cuda:_exchange_device _maybe_exchange_device"
+DEVICE_CONTEXT = "torch.utils._device:DeviceContext"
+CHECKPOINT_CHECK = "torch.utils.checkpoint:_allowed_determinism_checks_to_fns[default]"
+TORCHSCRIPT_ENABLED = "torch.jit._state:_enabled.enabled"
+without_dispatch_modes = _python_dispatch._disable_current_modes
+
+
+def preload() -> None:
+    """Import what the first optimizer would, which takes as long as torch itself."""
+    with suppress(Exception):
+        importlib.import_module("torch._dynamo")
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    try:
+        return int(tensor._version)
+    except RuntimeError:  # inference tensors keep no count
+        return 0
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    return tensor._base
+
+
+def sequence_number(graph_node: Any) -> int:
+    return int(graph_node._sequence_nr())
+
+
+def saved_names(graph_node: Any) -> list[str]:
+    """The attributes that unpack, and so check, what a node of the autograd graph has saved."""
+    if isinstance(graph_node, FunctionContext):
+        return ["saved_tensors"]
+    return [name.removeprefix("_raw") for name in dir(graph_node) if name.startswith("_raw_saved_")]
+
+
+def saved_unchecked(graph_node: Any, name: str) -> list[torch.Tensor] | None:
+    """The tensors behind a saved attribute, or None on a torch that does not give them out."""
+    raw = getattr(graph_node, f"_raw_{name.lstrip('_')}")
+    items = raw if isinstance(raw, tuple | list) else [raw]
+    if not all(hasattr(item, "data") for item in items):
+        return None
+    return [item.data for item in items if isinstance(item.data, torch.Tensor)]
+
+
+def active_modes() -> list[Any]:
+    return list(torch.overrides._get_current_function_mode_stack())
+
+
+@contextmanager
+def modes_set_to(modes: list[Any]) -> Iterator[None]:
+    """Make these the whole stack of function modes for a while."""
+    before = active_modes()
+    set_modes(modes)
+    try:
+        yield
+    finally:
+        set_modes(before)
+
+
+def set_modes(modes: list[Any]) -> None:
+    for _ in range(torch._C._len_torch_function_stack()):
+        torch._C._pop_torch_function_stack()
+    for mode in modes:
+        torch._C._push_on_torch_function_stack(mode)
+
+
+def single_process_iterator(loader: Any) -> Any:
+    settings = {name: vars(loader)[name] for name in ("num_workers", "timeout")}
+    vars(loader).update(num_workers=0, timeout=0)
+    try:
+        return dataloader._SingleProcessDataLoaderIter(loader)
+    finally:
+        vars(loader).update(settings)
+
+
+def fetcher_of(iterator: Any) -> Any:
+    """None where the workers are processes."""
+    return getattr(iterator, "_dataset_fetcher", None)
+
+
+@contextmanager
+def as_loader_worker(dataset: Any) -> Iterator[None]:
+    """Make `get_worker_info` answer as in the only worker, or with no dataset, as outside any."""
+    before = loader_worker._worker_info
+    details = {"id": 0, "num_workers": 1, "seed": 0, "dataset": dataset}
+    loader_worker._worker_info = None if dataset is None else loader_worker.WorkerInfo(**details)
+    try:
+        yield
+    finally:
+        loader_worker._worker_info = before
+
+
+def function_class(context: Any) -> Any:
+    """The custom Function that a backward context belongs to."""
+    return context._forward_cls
+
+
+def takes_default_device(function: Any) -> bool:
+    return function in _device._device_constructors()
+
+
+def untyped(storage: Any) -> Any:
+    return getattr(storage, "_untyped_storage", storage)
+
+
+def inside_transform(tensor: torch.Tensor) -> torch.Tensor | None:
+    """The tensor behind the wrapper that `vmap` or `func.grad` hands to its function, if this is one."""
+    functorch = torch._C._functorch
+    return functorch.get_unwrapped(tensor) if functorch.is_functorch_wrapped_tensor(tensor) else None
+
+
+@cache
+def is_own_kernel(op: str) -> bool:
+    """Whether this is one of torch's ops, and not one that is made of others."""
+    packet = getattr(torch.ops.aten, op, None)
+    overloads = [getattr(packet, name) for name in packet.overloads()] if callable(packet) else []
+    return bool(overloads) and not any(
+        torch._C._dispatch_has_kernel(item.name())
+        and torch._C._dispatch_has_kernel_for_dispatch_key(item.name(), "CompositeImplicitAutograd")
+        for item in overloads
+    )
+
+
+def native_functions() -> str:
+    """torch's table of its ops, or nothing if this build leaves it out."""
+    path = Path(torch.__file__).parents[1] / "torchgen/packaged/ATen/native/native_functions.yaml"
+    return path.read_text(encoding="utf-8") if path.is_file() else ""
+
+
+@cache
+def without_dispatch(function: FunctionType) -> FunctionType:
+    """A copy of one of torch's Python functions that runs its body, and does not ask the modes first."""
+    checks = [name for name in function.__globals__ if name.startswith("has_torch_function")]
+    names = {**function.__globals__, **dict.fromkeys(checks, lambda *_: False)}
+    copy = FunctionType(function.__code__, names, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def dispatch_mode(handle: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> Any:
+    """A mode that hands each op to a function, below autograd."""
+
+    def dispatch(_mode: Any, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return handle(op, args, kwargs or {})
+
+    kind: Any = type("Mode", (_python_dispatch.TorchDispatchMode,), {})
+    # Set in the class body, it would be wrapped in frames of torch's compiler.
+    kind.__torch_dispatch__ = dispatch
+    return kind()
+
+
+def run_op(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call an op overload and leave no frame of torch's in the traceback, as a plain run does."""
+    return op._op(*args, **kwargs)
+
+
+@cache
+def is_composite(op: Any) -> bool:
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    return bool(
+        torch._C._dispatch_has_kernel(op.name())
+        and has_kernel(op.name(), "CompositeImplicitAutograd")
+        and not has_kernel(op.name(), "CPU")
+    )
+
+
+def run_composite(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+
+@cache
+def is_foreach(op: Any) -> bool:
+    return bool(op.name().startswith("aten::_foreach_"))
+
+
+@cache
+def only_makes_view(op: Any) -> bool:
+    unmarked = ("aten::_unsafe_view", "aten::set_")
+    return bool(op.is_view or torch.Tag.inplace_view in op.tags or op._schema.name in unmarked)
+
+
+def returns_nothing(op: Any) -> bool:
+    return not op._schema.returns
+
+
+def sizes_by_values(op: Any) -> bool:
+    return torch.Tag.dynamic_output_shape in op.tags
+
+
+def dispatches_in_python(tensor: torch.Tensor) -> bool:
+    return bool(tensor._python_dispatch)
+
+
+def inside_python_kernel() -> bool:
+    """Whether a `__torch_dispatch__` is running, which switches off the dispatcher's keys above its own."""
+    return bool(torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.PythonTLSSnapshot))
+
+
+@cache
+def parameter_names(op: Any) -> tuple[str, ...]:
+    return tuple(argument.name for argument in op._schema.arguments)
+
+
+@cache
+def size_parameters(op: Any) -> frozenset[str]:
+    """The parameters that hold sizes, as opposed to dimensions or flags."""
+    return frozenset(re.findall(r"SymInt\S* (\w+)", str(op._schema))) | {"group"}
+
+
+@cache
+def _written_parameters(op: Any) -> tuple[str, ...]:
+    return tuple(item.name for item in op._schema.arguments if item.alias_info and item.alias_info.is_write)
+
+
+def written_arguments(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    given = dict(zip(parameter_names(op), args, strict=False)) | kwargs
+    return [given.get(name) for name in _written_parameters(op)]
+
+
+def start_fake_group(original: Any, world_size: int) -> None:
+    """A process group in which this process is rank 0, and nothing is sent."""
+    fake = importlib.import_module("torch.testing._internal.distributed.fake_pg")
+    original("fake", store=fake.FakeStore(), rank=0, world_size=world_size)
+
+
+def batches_taken(iterator: Any) -> int:
+    return int(iterator._num_yielded)
+
+
+def skip_batch(iterator: Any) -> None:
+    """Draw a batch's indices from the sampler, and load nothing."""
+    iterator._next_index()
+    iterator._num_yielded += 1
+
+
+def nothing_incompatible() -> Any:
+    """What `load_state_dict` returns when all keys match."""
+    return torch.nn.modules.module._IncompatibleKeys([], [])

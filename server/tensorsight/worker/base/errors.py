@@ -1,0 +1,88 @@
+"""What features attach to the program's exceptions, and the exceptions that they raise themselves."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from tensorsight.core.endings import Ending, Raised
+from tensorsight.core.evidence import Failure, Node, Overwrite, Stack
+from tensorsight.core.suspects import Suspect
+from tensorsight.worker.base.calls import Call
+
+CUDA_AFTER_FORK = (
+    "Cannot re-initialize CUDA in forked subprocess. To use CUDA with multiprocessing, "
+    "you must use the 'spawn' start method"
+)
+_LONGEST_HEADLINE = 240
+
+
+class Diagnosis(NamedTuple):
+    """How and where a run ended, with the fault that torch reported, if there is one."""
+
+    ending: Ending
+    stack: Stack = ()
+    failure: Failure | None = None
+    overwrites: tuple[Overwrite, ...] = ()
+
+
+class EndsTrace(BaseException):
+    """If the program lets it through, the trace has this ending."""
+
+    def __init__(self, ending: Ending) -> None:
+        super().__init__(ending)
+        self.ending = ending
+
+
+class CannotTrace(EndsTrace, Exception):
+    """One that the program may catch."""
+
+
+class CudaInWorker(RuntimeError):
+    """What a forked DataLoader worker would have raised, at `stack`."""
+
+    def __init__(self, stack: Stack) -> None:
+        super().__init__(CUDA_AFTER_FORK)
+        self.stack = stack
+
+
+class Attempt(NamedTuple):
+    """A call that raised. It is replayed only if nothing catches that."""
+
+    call: Call
+    node: Node
+    autocast: list[tuple[str, torch.dtype]]
+
+
+class FailedBackward(NamedTuple):
+    """`op` is the forward op whose gradient failed.
+
+    `freed_link` is the op that took a tensor from before an earlier backward, and the role that it came in.
+    """
+
+    op: Node | None = None
+    freed_link: tuple[Node, str] | None = None
+    overwrites: tuple[Overwrite, ...] = ()
+
+
+@dataclass
+class Notes:
+    """`suspects` are those that are known without a replay."""
+
+    attempt: Attempt | None = None
+    suspects: tuple[Suspect, ...] = ()
+    backward: FailedBackward | None = None
+    from_hollow_values: bool = False
+
+
+def notes_of(error: BaseException) -> Notes:
+    notes: Notes = vars(error).setdefault("_tensorsight_notes", Notes())
+    return notes
+
+
+def describe(error: BaseException) -> Raised:
+    """With the class that a plain run would have raised."""
+    kind = next(kind for kind in type(error).__mro__ if not kind.__module__.startswith("tensorsight."))
+    return Raised(kind.__name__, next(iter(str(error).strip().splitlines()), "")[:_LONGEST_HEADLINE])

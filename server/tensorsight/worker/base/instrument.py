@@ -1,0 +1,274 @@
+"""Rewrites a file so that each expression reports its value to a probe.
+
+`x + y` becomes `probe(probe(x, M1) + probe(y, M2), M3)`. Each marker is a string constant that
+holds its expression's position. It also follows the expression's last instruction directly, which
+is how a frame's exact position is found on every Python, including those without `co_positions`.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import dis
+import hashlib
+import marshal
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+from tensorsight.core.source import Source, Span
+
+PROBE = "__tensorsight_probe__"
+SAMPLE_PROBE = "__tensorsight_sample__"
+FOR, WHILE, AGAIN = "__tensorsight_for__", "__tensorsight_while__", "__tensorsight_again__"
+_MARK = "\0"
+_CACHE_ENTRIES = 2000
+
+_PROBED = (
+    ast.Name,
+    ast.Attribute,
+    ast.Call,
+    ast.Subscript,
+    ast.BinOp,
+    ast.UnaryOp,
+    ast.Compare,
+    ast.IfExp,
+    ast.BoolOp,
+    ast.NamedExpr,
+)
+# Annotations and patterns are not ordinary expressions, and decorators never hold tensors.
+_UNTOUCHED_FIELDS = frozenset({"annotation", "returns", "pattern", "decorator_list", "type_params", "bases"})
+# These compile a function's bytecode themselves, and would not know the probe.
+_FOREIGN_COMPILERS = frozenset({"jit", "njit", "vectorize", "guvectorize", "cfunc", "kernel", "stencil"})
+_SAMPLE_METHODS = frozenset({"__getitem__", "__iter__", "__next__"})
+_HEADER_FIELDS = ("iter", "test", "subject")
+_CONDITION_FIELDS = frozenset({"test", "ifs", "guard"})
+_PASSED_OVER = {dis.opmap[name] for name in ("CACHE", "NOP") if name in dis.opmap}
+
+# Probed code runs as plain code would, until a feature patches these, and again once that is removed.
+vars(builtins).update(dict.fromkeys((PROBE, SAMPLE_PROBE, FOR), lambda value, _marker: value))
+vars(builtins).update(dict.fromkeys((WHILE, AGAIN), lambda _marker: True))
+
+
+class Rewritten(NamedTuple):
+    code: CodeType
+    statements: dict[int, tuple[int, int, int, int]]
+
+
+_cache: dict[str, tuple[Any, ...]] = {}
+_fresh: dict[str, tuple[Any, ...]] = {}
+
+
+def file_tag(path: str) -> str:
+    return hashlib.sha256(path.encode("utf-8", "surrogatepass")).hexdigest()[:10]
+
+
+def rewrite(source: Source, tree: ast.Module | None = None) -> Rewritten:
+    """Compile a source with probes. `tree` is the part of it to run, if not all."""
+    key = file_tag(source.path) + source.digest
+    if tree is None and key in _cache:
+        return Rewritten(*_cache[key])
+    rewriter = _Rewriter(source)
+    probed = rewriter.rewrite(tree or ast.parse(source.code, source.path))
+    result = Rewritten(compile(probed, source.path, "exec", dont_inherit=True), rewriter.statements)
+    if tree is None:
+        _fresh[key] = tuple(result)
+    return result
+
+
+def export_fresh() -> bytes:
+    return marshal.dumps(_fresh)
+
+
+def adopt(exported: bytes) -> None:
+    if len(_cache) > _CACHE_ENTRIES:
+        _cache.clear()
+    _cache.update(marshal.loads(exported))
+
+
+def read_marker(marker: str) -> tuple[str, tuple[int, int, int, int], bool]:
+    """The file's tag, the position, and whether it is the target of an assignment."""
+    tag, line, column, end_line, end_column, assigned = marker[1:].split()
+    return tag, (int(line), int(column), int(end_line), int(end_column)), assigned == "1"
+
+
+def marker_after(code: CodeType, offset: int) -> str | None:
+    """The marker of the expression whose last instruction is at `offset`."""
+    data, argument = code.co_code, 0
+    # Python 3.11 splits a call in two instructions, and may run it from the first.
+    split_call = data[offset] == dis.opmap.get("PRECALL")
+    for at in range(offset + 2, len(data), 2):
+        opcode, argument = data[at], argument | data[at + 1]
+        if opcode == dis.EXTENDED_ARG:
+            argument <<= 8
+        elif opcode in _PASSED_OVER or (split_call and opcode == dis.opmap["CALL"]):
+            argument = 0
+        else:
+            constant = code.co_consts[argument] if opcode == dis.opmap["LOAD_CONST"] else None
+            return constant if isinstance(constant, str) and constant.startswith(_MARK) else None
+    return None
+
+
+class _Rewriter:
+    def __init__(self, source: Source) -> None:
+        self.statements: dict[int, tuple[int, int, int, int]] = {}
+        self._source = source
+        self._tag = file_tag(source.path)
+        self._in_sample_method = False
+        self._jumps: set[ast.AST] = set()
+
+    def rewrite(self, tree: ast.Module) -> ast.Module:
+        tree.body = self._block(tree.body)
+        return tree
+
+    def _block(self, body: list[ast.stmt]) -> list[ast.stmt]:
+        return [new for statement in body for new in self._statement(statement)]
+
+    def _statement(self, node: ast.stmt) -> list[ast.stmt]:
+        self._note_extent(node)
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            self._function(node)
+            return [node]
+        if type(node).__name__ == "TypeAlias":
+            return [node]
+        header = self._source.span(_header(node) or node) if _may_be_shortened(node) else None
+        self._children(node)
+        if isinstance(node, ast.For):
+            node.body[:0] = self._report_names([node.target], node)
+            if header:
+                node.iter = self._call(FOR, [node.iter], header, node.iter)
+        if isinstance(node, ast.While) and header:
+            again = self._call(AGAIN, [], header, node.test)
+            node.test = ast.copy_location(ast.BoolOp(ast.And(), [node.test, again]), node.test)
+            return [ast.copy_location(ast.Expr(self._call(WHILE, [], header, node.test)), node.test), node]
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            for target in targets:
+                if isinstance(target, ast.Name | ast.Attribute):
+                    node.value = self._probe(node.value, self._source.span(target), assigned=True)
+            unpacked: list[ast.expr] = [item for item in targets if isinstance(item, ast.Tuple | ast.List)]
+            return [node, *self._report_names(unpacked, node)]
+        if isinstance(node, ast.AugAssign):
+            return [node, *self._report_names([node.target], node)]
+        if isinstance(node, ast.Return) and node.value and self._in_sample_method:
+            node.value = self._sample(node.value)
+        return [node]
+
+    def _function(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+        if any(map(_is_foreign_compiler, node.decorator_list)):
+            return
+        outer, self._in_sample_method = self._in_sample_method, node.name in _SAMPLE_METHODS
+        docstring = int(ast.get_docstring(node, clean=False) is not None)
+        node.body = self._block(node.body)
+        self._in_sample_method = outer
+        parameters = [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs]
+        reports = []
+        for parameter in parameters:
+            span = self._source.span(parameter)
+            span = span._replace(end_line=span.line, end_column=span.column + len(parameter.arg))
+            if parameter.arg not in ("self", "cls"):
+                reports.append(self._report(parameter.arg, span, node.body[0], assigned=False))
+        node.body[docstring:docstring] = reports
+
+    def _children(self, node: ast.AST) -> None:
+        for name, value in ast.iter_fields(node):
+            if name in _UNTOUCHED_FIELDS:
+                continue
+            if name in _CONDITION_FIELDS or (name == "values" and isinstance(node, ast.BoolOp)):
+                self._jumps.update(_jumps(value if isinstance(value, list) else [value]))
+            if isinstance(value, list):
+                if value and isinstance(value[0], ast.stmt):
+                    setattr(node, name, self._block(value))
+                else:
+                    value[:] = [self._visit(item) if isinstance(item, ast.AST) else item for item in value]
+            elif name == "func" and isinstance(value, ast.Name | ast.Attribute):
+                self._children(value)
+            elif isinstance(value, ast.AST):
+                setattr(node, name, self._visit(value))
+
+    def _visit(self, node: ast.AST) -> ast.AST:
+        self._children(node)
+        if isinstance(node, ast.Yield) and node.value and self._in_sample_method:
+            node.value = self._sample(node.value)
+        if not isinstance(node, _PROBED) or not isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
+            return node
+        if node in self._jumps:
+            return node
+        if isinstance(node, ast.Name) and node.id in ("self", "torch", "nn", "F", "np"):
+            return node
+        return self._probe(node, self._source.span(node))
+
+    def _sample(self, node: ast.expr) -> ast.expr:
+        """Mark what a Dataset hands out, so that tensors collated from it can point back here."""
+        if isinstance(node, ast.Tuple | ast.List):
+            node.elts = [item if isinstance(item, ast.Starred) else self._sample(item) for item in node.elts]
+            return node
+        if isinstance(node, ast.Dict):
+            node.values = [self._sample(item) for item in node.values]
+            return node
+        return self._probe(node, self._source.span(node), function=SAMPLE_PROBE)
+
+    def _probe(self, node: ast.expr, span: Span, assigned: bool = False, function: str = PROBE) -> ast.expr:
+        return self._call(function, [node], span, node, assigned)
+
+    def _call(
+        self, function: str, arguments: list[ast.expr], span: Span, node: ast.expr, assigned: bool = False
+    ) -> ast.expr:
+        marker = f"{_MARK}{self._tag} {' '.join(map(str, span[1:]))} {int(assigned)}"
+        callee = ast.copy_location(ast.Name(function, ast.Load()), node)
+        return ast.copy_location(
+            ast.Call(callee, [*arguments, ast.copy_location(ast.Constant(marker), node)], []), node
+        )
+
+    def _report_names(self, targets: list[ast.expr], place: ast.stmt) -> list[ast.stmt]:
+        reports = []
+        for target in targets:
+            if isinstance(target, ast.Name):
+                reports.append(self._report(target.id, self._source.span(target), place, assigned=True))
+            elif isinstance(target, ast.Tuple | ast.List):
+                reports += self._report_names(target.elts, place)
+        return reports
+
+    def _report(self, name: str, span: Span, place: ast.stmt, assigned: bool) -> ast.stmt:
+        read = ast.copy_location(ast.Name(name, ast.Load()), place)
+        return ast.copy_location(ast.Expr(self._probe(read, span, assigned)), place)
+
+    def _note_extent(self, node: ast.stmt) -> None:
+        """Remember what stands for each line where no expression does: a store, a loop's next item."""
+        header = _header(node)
+        if header is not None or not hasattr(node, "body"):
+            span = self._source.span(header or node)
+            self.statements.update(dict.fromkeys(range(node.lineno, span.end_line + 1), span[1:]))
+
+
+def _header(node: ast.stmt) -> ast.expr | None:
+    return next((getattr(node, name) for name in _HEADER_FIELDS if hasattr(node, name)), None)
+
+
+def _jumps(conditions: list[ast.expr]) -> Iterator[ast.expr]:
+    """The parts that compile to jumps. Under a probe they give a value, whose truth is then asked twice."""
+    for node in conditions:
+        match node:
+            case ast.BoolOp(values=parts):
+                yield from (node, *_jumps(parts))
+            case ast.UnaryOp(op=ast.Not(), operand=operand):
+                yield from (node, *_jumps([operand]))
+            case ast.IfExp(body=body, orelse=orelse):
+                yield from (node, *_jumps([body, orelse]))
+            case ast.Compare(ops=[_, _, *_]):
+                yield node
+
+
+def _may_be_shortened(node: ast.stmt) -> bool:
+    """A loop that calls nothing trains nothing, and a `while` that yields ends when its reader does."""
+    if not isinstance(node, ast.For | ast.While):
+        return False
+    kinds = {type(inner) for statement in node.body for inner in ast.walk(statement)}
+    if isinstance(node, ast.While):
+        return ast.Call in kinds and kinds.isdisjoint({ast.Yield, ast.YieldFrom})
+    return ast.Call in kinds or ast.Yield in kinds
+
+
+def _is_foreign_compiler(decorator: ast.expr) -> bool:
+    name = ast.unparse(decorator.func if isinstance(decorator, ast.Call) else decorator)
+    return name.rpartition(".")[2] in _FOREIGN_COMPILERS

@@ -1,0 +1,210 @@
+"""Applies the patches of one feature, and takes them back."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from types import ClassMethodDescriptorType, FunctionType
+from typing import Any, NamedTuple
+
+from tensorsight.worker.base import log
+from tensorsight.worker.base.import_hooks import ImportWatcher
+from tensorsight.worker.base.patches import REMOVED, Patch
+
+
+class _Slot(NamedTuple):
+    """An attribute, or an item. `read` gives REMOVED where there is none."""
+
+    holder: Any
+    name: Any
+    is_item: bool
+
+    def read(self, inherited: bool = True) -> Any:
+        if self.is_item:
+            return self.holder.get(self.name, REMOVED)
+        if not isinstance(self.holder, type):
+            return getattr(self.holder, self.name, REMOVED)
+        # Past the descriptors, so that a class method stays one.
+        kinds = self.holder.__mro__ if inherited else [self.holder]
+        return next((vars(kind)[self.name] for kind in kinds if self.name in vars(kind)), REMOVED)
+
+    def write(self, value: Any) -> None:
+        if not self.is_item:
+            delattr(self.holder, self.name) if value is REMOVED else setattr(self.holder, self.name, value)
+        elif value is REMOVED:
+            self.holder.pop(self.name, None)
+        else:
+            self.holder[self.name] = value
+
+
+@dataclass
+class _Applied:
+    slot: _Slot
+    below: Any = None
+    value: Any = None
+    is_active: bool = True
+
+
+# The patches on each target, the outermost last. Several features may share a target.
+_stacks: dict[tuple[int, Any], list[_Applied]] = defaultdict(list)
+
+
+class Patcher:
+    """`missing` has the targets that were not found, though their patch says that they exist here."""
+
+    def __init__(self, owner: str) -> None:
+        self.missing: list[str] = []
+        self.waiting: dict[str, list[Patch]] = {}
+        self._owner = owner
+        self._applied: list[_Applied] = []
+        self._replacements: dict[int, tuple[Any, Any]] = {}
+        self._imports = ImportWatcher(self.waiting, lambda module: self.apply(self.waiting.pop(module, ())))
+
+    def apply(self, patches: Iterable[Patch]) -> None:
+        for patch in patches:
+            module = patch.target.partition(":")[0]
+            if patch.holder is None and module not in sys.modules:
+                self.waiting.setdefault(module, []).append(patch)
+                self._imports.attach()
+            elif patch.how == "rebind":
+                self._rebind(patch)
+            else:
+                for target in _targets(patch.target):
+                    self._apply(patch, target)
+
+    def undo(self) -> None:
+        """A wrapper that lies below another, or that the program has kept, now calls straight through."""
+        self._imports.detach()
+        self.waiting.clear()
+        while self._applied:
+            applied = self._applied.pop()
+            applied.is_active = False
+            stack = _stacks[id(applied.slot.holder), applied.slot.name]
+            while stack and not stack[-1].is_active:
+                top = stack.pop()
+                # What the program has put there since is its own.
+                if (now := top.slot.read(inherited=False)) is top.value or (
+                    type(now) is str and now == top.value
+                ):
+                    top.slot.write(top.below)
+
+    def _apply(self, patch: Patch, target: str) -> None:
+        is_item = target.endswith("]")
+        path, _, name = target.removesuffix("]").rpartition("[" if is_item else _last_separator(target))
+        holder = _look_up(path) if patch.holder is None else patch.holder
+        slot = _Slot(holder, name, is_item)
+        original = REMOVED if holder is REMOVED else slot.read()
+        if holder is REMOVED or (original is REMOVED and not (is_item and patch.how == "replace")):
+            self._note_missing(patch, target)
+            return
+        applied = _Applied(slot)
+        if patch.how == "wrap":
+            value = _wrapped(target, original, patch.value, applied)
+        else:
+            value = patch.value(original) if patch.how == "derive" else patch.value
+        self._put(applied, value, target, patch.reason)
+        if callable(original):
+            # The original is kept so that its id is never reused.
+            self._replacements.setdefault(id(original), (value, original))
+
+    def _put(self, applied: _Applied, value: Any, target: str, reason: str) -> None:
+        slot = applied.slot
+        applied.below, applied.value = slot.read(inherited=False), value
+        slot.write(value)
+        self._applied.append(applied)
+        _stacks[id(slot.holder), slot.name].append(applied)
+        log.note("patched", f"{target} ({self._owner}): {reason}")
+
+    def _rebind(self, patch: Patch) -> None:
+        holder, known = _look_up(patch.target), self._replacements
+        if holder is REMOVED:
+            self._note_missing(patch, patch.target)
+            return
+        is_table = isinstance(holder, dict)
+        for name, value in list((holder if is_table else vars(holder)).items()):
+            function = value.__func__ if isinstance(value, staticmethod) else value
+            target = f"{patch.target}[{name}]" if is_table else f"{patch.target}.{name}".replace(":.", ":")
+            if id(function) in known:
+                self._put(
+                    _Applied(_Slot(holder, name, is_table)), known[id(function)][0], target, patch.reason
+                )
+            elif isinstance(function, FunctionType) and any(
+                id(item) in known for item in function.__defaults__ or ()
+            ):
+                defaults = tuple(known.get(id(item), (item,))[0] for item in function.__defaults__ or ())
+                self._put(
+                    _Applied(_Slot(function, "__defaults__", False)),
+                    defaults,
+                    f"{target}.__defaults__",
+                    patch.reason,
+                )
+
+    def _note_missing(self, patch: Patch, target: str) -> None:
+        if not patch.may_be_absent():
+            self.missing.append(target)
+            log.note("missing", f"{target} ({self._owner}): {patch.reason}")
+
+
+def _targets(text: str) -> Iterator[str]:
+    first, *others = text.split()
+    prefix = "".join(first.rpartition(_last_separator(first))[:2])
+    yield from (first, *(prefix + name for name in others))
+
+
+def _last_separator(target: str) -> str:
+    return "." if "." in target.partition(":")[2] else ":"
+
+
+def _look_up(path: str) -> Any:
+    """It imports nothing."""
+    module, _, attributes = path.partition(":")
+    value: Any = sys.modules[module]
+    for name in filter(None, attributes.split(".")):
+        value = getattr(value, name, REMOVED)
+    return value
+
+
+def _wrapped(target: str, original: Any, handler: Callable[..., Any], applied: _Applied) -> Any:
+    if isinstance(original, ClassMethodDescriptorType):  # a class method that is written in C
+        descriptor = original
+        original = classmethod(
+            lambda kind, /, *args, **kwargs: descriptor.__get__(None, kind)(*args, **kwargs)
+        )
+    if isinstance(original, classmethod | staticmethod):
+        return type(original)(_wrapped(target, original.__func__, handler, applied))
+    if not hasattr(type(original), "__get__"):
+        return _Builtin(target, original, handler, applied)
+
+    @functools.wraps(original)
+    def patched(*args: Any, **kwargs: Any) -> Any:
+        return handler(original, *args, **kwargs) if applied.is_active else original(*args, **kwargs)
+
+    return patched
+
+
+class _Builtin:
+    """Like the builtin that it wraps, it does not become a method when a class holds it."""
+
+    def __init__(self, target: str, original: Any, handler: Callable[..., Any], applied: _Applied) -> None:
+        functools.update_wrapper(self, original)
+        self._target, self._original, self._handler, self._applied = target, original, handler, applied
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._applied.is_active:
+            return self._handler(self._original, *args, **kwargs)
+        return self._original(*args, **kwargs)
+
+    # `shutil` looks functions up in `os.supports_dir_fd` and its like.
+    def __eq__(self, other: object) -> bool:
+        return other is self or bool(self._original == other)
+
+    def __hash__(self) -> int:
+        return hash(self._original)
+
+    def __reduce__(self) -> tuple[Callable[[str], Any], tuple[str]]:
+        # A dataset that holds `open` must still be copied and pickled.
+        return resolve_name, (self._target,)

@@ -1,0 +1,127 @@
+"""The user's own files in this run: their text, their probed code, and where a frame is in them."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import os
+import sys
+from types import CodeType, FrameType, TracebackType
+
+from tensorsight.core.evidence import Stack
+from tensorsight.core.files import read_source
+from tensorsight.core.source import Source, Span
+from tensorsight.core.trace import TraceRequest
+from tensorsight.worker.base import instrument
+
+_LIBRARY_FOLDERS = frozenset({"site-packages", "dist-packages"})
+_STACK_DEPTH = 16
+
+
+class UserCode:
+    def __init__(self, request: TraceRequest) -> None:
+        self.sources: dict[str, Source] = {}
+        self._root = os.path.join(request.root, "")
+        self._buffers = {source.path: source for source in request.buffers}
+        # Tensorsight, torch and Python itself may be installed inside the project.
+        homes = [sys.modules[name].__path__[0] for name in ("tensorsight", "torch")]
+        self._foreign = tuple(os.path.join(home, "") for home in (*homes, os.path.dirname(os.__file__)))
+        self._paths: dict[str, str] = {}
+        self._statements: dict[str, dict[int, tuple[int, int, int, int]]] = {}
+        self._adopted: set[str] = set()
+        self._places: dict[str, tuple[Span, bool]] = {}
+        self._spans: dict[int, tuple[Span, CodeType]] = {}
+        self._stacks: dict[tuple[object, ...], Stack] = {}
+
+    def owns(self, path: str) -> bool:
+        if not path.startswith(self._root) or path.startswith(self._foreign):
+            return False
+        return _LIBRARY_FOLDERS.isdisjoint(path[len(self._root) :].split(os.sep))
+
+    def read(self, path: str) -> Source:
+        return self._buffers.get(path) or read_source(path)
+
+    def compile(self, path: str, tree: ast.Module | None = None) -> CodeType:
+        source = self.sources[path] = self.sources.get(path) or self.read(path)
+        self._paths[instrument.file_tag(path)] = path
+        # Tracebacks and `inspect.getsource` must show the buffer, not the file.
+        linecache.cache[path] = (len(source.text), None, source.lines, path)
+        code, statements = instrument.rewrite(source, tree)
+        self._statements.setdefault(path, {}).update(statements)
+        return code
+
+    def both_ways(self, path: str) -> tuple[CodeType, CodeType]:
+        """A file's code, plain and probed."""
+        source = self.read(path)
+        return compile(source.code, path, "exec", dont_inherit=True), instrument.rewrite(source).code
+
+    def adopt(self, path: str) -> None:
+        """Count a file that was imported with no probes among the user's."""
+        self.compile(path)
+        self._adopted.add(path)
+
+    def place(self, marker: str) -> tuple[Span, bool]:
+        """Where a probe stands, and whether that is the target of an assignment."""
+        if marker not in self._places:
+            tag, position, assigned = instrument.read_marker(marker)
+            self._places[marker] = Span(self._paths[tag], *position), assigned
+        return self._places[marker]
+
+    def stack(self, frame: FrameType | None) -> Stack:
+        """The user's frames from this one outwards. Equal stacks are one object."""
+        files, frames = self._statements, []
+        while frame is not None:
+            if frame.f_code.co_filename in files:
+                frames.append(frame)
+            frame = frame.f_back
+        del frames[_STACK_DEPTH:]
+        key = tuple([(id(frame.f_code) << 24) + frame.f_lasti for frame in frames])
+        stack = self._stacks.get(key)
+        if stack is None:
+            spans = (self._span(frame.f_code, frame.f_lasti, frame.f_lineno) for frame in frames)
+            stack = self._stacks[key] = tuple(spans)
+        return stack
+
+    def extended(self, stack: Stack, span: Span) -> Stack:
+        """A stack with one more frame at its inner end."""
+        return self._stacks.setdefault((span, *stack), (span, *stack))
+
+    def called_directly(self, frame: FrameType | None) -> bool:
+        """Whether the first frame outside the worker is the user's, and not a library's."""
+        while frame is not None and frame.f_code.co_filename.startswith(self._foreign[0]):
+            frame = frame.f_back
+        return frame is not None and frame.f_code.co_filename in self._statements
+
+    def stack_of(self, traceback: TracebackType | None) -> Stack:
+        spans = []
+        while traceback is not None:
+            code = traceback.tb_frame.f_code
+            if code.co_filename in self._statements:
+                spans.append(self._span(code, traceback.tb_lasti, traceback.tb_lineno))
+            traceback = traceback.tb_next
+        return tuple(reversed(spans))[:_STACK_DEPTH]
+
+    def _span(self, code: CodeType, offset: int, line: int | None) -> Span:
+        key = (id(code) << 24) + offset
+        if key not in self._spans:
+            path, line = code.co_filename, line or code.co_firstlineno
+            if marker := instrument.marker_after(code, offset):
+                span = self.place(marker)[0]
+            elif path in self._adopted and (expression := _expression_at(code, offset)):
+                span = self.sources[path].span(expression)
+            elif position := self._statements[path].get(line):
+                span = Span(path, *position)
+            else:
+                span = self.sources[path].line_span(line)
+            # The code is kept so that its id is never reused.
+            self._spans[key] = (span, code)
+        return self._spans[key][0]
+
+
+def _expression_at(code: CodeType, offset: int) -> ast.expr | None:
+    """A blank node with the position of an instruction. Python 3.10 keeps none."""
+    positions = list(getattr(code, "co_positions", tuple)())[offset // 2 :]
+    if not positions or None in positions[0]:
+        return None
+    line, end_line, column, end_column = positions[0]
+    return ast.expr(lineno=line, end_lineno=end_line, col_offset=column, end_col_offset=end_column)

@@ -1,0 +1,210 @@
+"""Decides what an uncaught exception means: a fault that torch reports, or just why the trace stopped."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterable
+
+import torch
+
+from tensorsight.core import endings
+from tensorsight.core.error_texts import ErrorText
+from tensorsight.core.evidence import Failure, Node, Stack
+from tensorsight.core.ops import Marker
+from tensorsight.core.source import Span
+from tensorsight.core.suspects import (
+    FreedGraph,
+)
+from tensorsight.worker.base import WORKER_FOLDER
+from tensorsight.worker.base.errors import (
+    CudaInWorker,
+    Diagnosis,
+    EndsTrace,
+    FailedBackward,
+    describe,
+    notes_of,
+)
+from tensorsight.worker.base.features import Run
+from tensorsight.worker.base.usercode import UserCode
+from tensorsight.worker.diagnosis import wrappers
+from tensorsight.worker.diagnosis.replay import find_suspects
+from tensorsight.worker.guard import Refused
+from tensorsight.worker.recording.recorder import Recorder
+from tensorsight.worker.recording.watchers.layers import LayerWatcher
+from tensorsight.worker.simulation.kernels import NotOnCuda
+
+_TORCH_FOLDER = os.path.join(os.path.dirname(torch.__file__), "")
+# Errors from these parts of torch are about the machine or the launcher, not about the program.
+_ENVIRONMENT = tuple(
+    os.path.join(_TORCH_FOLDER, part)
+    for part in (
+        "cuda",
+        "distributed",
+        "hub",
+        "serialization",
+        "backends",
+        "mps",
+        "xpu",
+        "jit",
+        "onnx",
+        "fx",
+        "_",
+    )
+)
+_TENSOR_METHODS = tuple(
+    os.path.join(_TORCH_FOLDER, name) for name in ("_tensor.py", "_compile", "_jit_internal")
+)
+_LONGEST_MESSAGE = 600
+_NOT_REPLAYED = (
+    "backward",
+    "grad",
+    Marker.FUNCTION,
+    Marker.OPTIMIZER,
+    Marker.COLLATE,
+    Marker.LOAD_STATE_DICT,
+)
+_MODEL_CLASS = re.compile(r"^class (\w+)\(.*(?:Module|Model)\b", re.MULTILINE)
+
+
+def explain(error: BaseException, run: Run, all_guessed: bool) -> Diagnosis:
+    """With `all_guessed`, even the arguments that built the model are a guess."""
+    code, raised, notes = run.code, describe(error), notes_of(error)
+    stack = code.stack_of(error.__traceback__)
+
+    def unless_started(ending: endings.Ending) -> endings.Ending:
+        return ending if run.require(Recorder).time else endings.NotStarted(ending)
+
+    if isinstance(error, EndsTrace):
+        return Diagnosis(error.ending, stack)
+    if not torch.cuda.is_initialized() and _wants_real_gpu(error):
+        return Diagnosis(endings.NeedsGpu(raised), stack)
+    if isinstance(error, SystemExit):
+        return _exited(error, stack, code)
+    if isinstance(error, SyntaxError) and error.filename in code.sources:
+        place = code.sources[error.filename].line_span(error.lineno or 1)
+        return Diagnosis(unless_started(endings.BadSyntax(error.msg)), (place,))
+    if refusal := _refusal_behind(error):
+        refused = endings.Refused(refusal.action, refusal.why)
+        return Diagnosis(endings.DataMissing(refused, _model(code)) if refusal.of_network else refused, stack)
+    if isinstance(error, FileNotFoundError) or ErrorText.DATASET_NOT_FOUND.found_in(error):
+        return Diagnosis(endings.DataMissing(raised, _model(code)), stack)
+    if isinstance(error, ImportError):
+        return Diagnosis(unless_started(endings.ImportFailed(raised, sys.executable)), stack)
+    if isinstance(error, MemoryError | torch.cuda.OutOfMemoryError) or ErrorText.CPU_OUT_OF_MEMORY.found_in(
+        error
+    ):
+        return Diagnosis(endings.OutOfMemory(raised), stack)
+    if isinstance(error, CudaInWorker):
+        return Diagnosis(raised, error.stack, Failure(raised.error, str(error), error.stack))
+    if (whole := _tuple_behind(error, stack, run)) and not whole.guessed:
+        return Diagnosis(raised, stack, Failure(raised.error, str(error)[:_LONGEST_MESSAGE], stack, whole))
+    if isinstance(error, OSError) or not isinstance(error, Exception) or not _is_from_torch(error, code):
+        return Diagnosis(raised, stack)
+    # No guess makes a program overwrite what backward needs, or leave a tensor on another device.
+    is_guessed = all_guessed or (notes.attempt and notes.attempt.node.guessed)
+    if (
+        is_guessed
+        and not (notes.backward and notes.backward.overwrites)
+        and not ErrorText.MIXED_DEVICES.found_in(error)
+    ):
+        return Diagnosis(endings.GuessDoesNotFit(raised), stack)
+    return _failed(error, stack, code)
+
+
+def _model(code: UserCode) -> str | None:
+    """A file's last module class is most often the whole model."""
+    classes = ((path, _MODEL_CLASS.findall(source.code)) for path, source in code.sources.items())
+    return next((f"{os.path.relpath(path)}::{names[-1]}" for path, names in classes if names), None)
+
+
+def _wants_real_gpu(error: BaseException) -> bool:
+    """Whether native code found no GPU, or the CPU lacked what a GPU would have done."""
+    notes = notes_of(error)
+    if isinstance(error, SystemExit | CudaInWorker | NotOnCuda) or _refusal_behind(error):
+        return False
+    if notes.backward and notes.backward.op and ErrorText.NO_KERNEL_FOR_HALF.found_in(error):
+        return True
+    return ErrorText.NO_DRIVER.found_in(error) or (
+        notes.attempt is None and ErrorText.ABOUT_GPUS.found_in(error)
+    )
+
+
+def _tuple_behind(error: BaseException, stack: Stack, run: Run) -> Node | None:
+    """The module call whose tuple the failing code holds, if the error is about a tuple."""
+    if not isinstance(error, TypeError | AttributeError) or not ErrorText.ABOUT_A_TUPLE.found_in(error):
+        return None
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    held = {id(value) for frame in frames for value in frame.f_locals.values()}
+    for result, node in reversed(run.require(LayerWatcher).tuples):
+        if id(result) in held or (stack and node.stack and stack[0].contains(node.stack[0])):
+            return node
+    return None
+
+
+def _failed(error: Exception, stack: Stack, code: UserCode) -> Diagnosis:
+    kind, message = describe(error).error, str(error)[:_LONGEST_MESSAGE]
+    notes = notes_of(error)
+    attempt, (failed_op, link, overwrites) = notes.attempt, notes.backward or FailedBackward()
+    if overwrites and ErrorText.SAVED_TENSOR_OVERWRITTEN.found_in(message):
+        return Diagnosis(endings.SavedTensorOverwritten(), stack, None, overwrites)
+    if link:
+        failure = Failure(kind, message, stack, link[0], (FreedGraph(link[1]),), in_backward=True)
+        # A step since the old graph was built is part of the same fault.
+        overwrites = tuple(item for item in overwrites if item.writer.op != Marker.STEP)
+    elif failed_op and (attempt is None or attempt.node.op in ("backward", "grad")):
+        failure = Failure(kind, message, stack, failed_op, in_backward=True)
+    elif attempt:
+        # After a failed launch, every op on that GPU fails.
+        replayable = (
+            attempt.node.op not in _NOT_REPLAYED
+            and attempt.node.inputs
+            and not ErrorText.CUDA_FAILED.found_in(message)
+        )
+        found = notes.suspects or wrappers.find_suspects(attempt.call, code)
+        found = found or (find_suspects(attempt, error) if replayable else ())
+        failure = Failure(kind, message, stack, attempt.node, found)
+    else:
+        failure = Failure(kind, message, stack)
+    return Diagnosis(describe(error), stack, failure, overwrites)
+
+
+def _is_from_torch(error: Exception, code: UserCode) -> bool:
+    """Whether torch raised it over what the program gave it."""
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+    last_own = max((at for at, file in enumerate(files) if file in code.sources), default=-1)
+    below = [file for file in files[last_own + 1 :] if not file.startswith(WORKER_FOLDER)]
+    if any(file.startswith(_ENVIRONMENT) and not file.startswith(_TENSOR_METHODS) for file in below[-1:]):
+        return False
+    if last_own == len(files) - 1 and not notes_of(error).attempt:
+        # No frame lies below: the program raised it, or torch's argument parser did.
+        return isinstance(error, TypeError) and ErrorText.BAD_TENSOR_ARGUMENT.found_in(error)
+    if notes_of(error).attempt:
+        return True
+    return bool(below) and below[-1].startswith(_TORCH_FOLDER) and not isinstance(error, StopIteration)
+
+
+def _exited(error: SystemExit, stack: Stack, code: UserCode) -> Diagnosis:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    own = [frame.f_code for frame in reversed(frames) if frame.f_code.co_filename in code.sources]
+    at_end = all(
+        _is_last(span, lines) for span, lines in zip(stack, (c.co_lines() for c in own), strict=False)
+    )
+    if error.code in (None, 0) and at_end:
+        return Diagnosis(endings.Completed())
+    if any(frame.f_globals.get("__name__") == "argparse" for frame in frames):
+        return Diagnosis(endings.ArgumentsRejected(), stack)
+    return Diagnosis(endings.Exited("" if error.code is None else repr(error.code)), stack)
+
+
+def _is_last(span: Span, lines: Iterable[tuple[int, int, int | None]]) -> bool:
+    return span.end_line >= max(line or 0 for _, _, line in lines)
+
+
+def _refusal_behind(error: BaseException | None) -> Refused | None:
+    """Libraries wrap the guard's refusal in errors of their own."""
+    while error is not None and not isinstance(error, Refused):
+        error = error.__cause__ or error.__context__
+    return error

@@ -1,0 +1,116 @@
+"""Starts, measures and ends the child that runs one trace."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+# macOS has fork, but its system libraries crash after one.
+CAN_FORK = sys.platform == "linux" and not os.environ.get("TENSORSIGHT_NO_FORK")
+
+
+class Child:
+    """A process that leads its own group. It reads its job, and then the order to stop, from `control`."""
+
+    def __init__(self, pid: int, control: int, wait: Callable[[], int]) -> None:
+        self.pid = pid
+        self.status: int | None = None
+        self._control = control
+        self._callback: Callable[[], None] = lambda: None
+        self._waiter = threading.Thread(target=self._wait, args=(wait,), daemon=True)
+        self._waiter.start()
+
+    def tell(self, message: dict[str, Any]) -> None:
+        with suppress(OSError), open(self._control, "wb", closefd=False) as pipe:
+            pipe.write(json.dumps(message).encode() + b"\n")
+
+    def ask_to_stop(self) -> None:
+        self.tell({"stop": True})
+
+    def when_done(self, callback: Callable[[], None]) -> None:
+        self._callback = callback
+
+    def kill(self) -> None:
+        """End it and whatever it started."""
+        if hasattr(os, "killpg"):
+            with suppress(OSError):
+                os.killpg(self.pid, signal.SIGKILL)
+        if self.status is None:
+            with suppress(OSError):
+                os.kill(self.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+        self._waiter.join()
+        os.close(self._control)
+
+    def resident_bytes(self) -> int:
+        """0 where the system gives no cheap way to tell."""
+        with suppress(OSError, ValueError, IndexError):
+            if sys.platform == "linux":
+                return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf(
+                    "SC_PAGE_SIZE"
+                )
+            if os.name == "posix":
+                listing = subprocess.run(["ps", "-o", "rss=", "-p", str(self.pid)], capture_output=True)
+                return int(listing.stdout) * 1024
+        return 0
+
+    def _wait(self, wait: Callable[[], int]) -> None:
+        self.status = wait()
+        self._callback()
+
+
+class Launcher:
+    """Forks a child for each trace, or where that is unsafe, keeps one spare process warm."""
+
+    def __init__(self, private: tuple[int, ...]) -> None:
+        self._private = private
+        self._spare: Child | None = None
+
+    def prepare(self) -> None:
+        if self._spare and self._spare.status is not None:
+            self._spare.kill()
+            self._spare = None
+        if not CAN_FORK and self._spare is None:
+            self._spare = _spawn()
+
+    def start(self, job: dict[str, Any]) -> Child:
+        self.prepare()
+        child, self._spare = self._spare or self._fork(), None
+        child.tell(job)
+        return child
+
+    def close(self) -> None:
+        if self._spare:
+            self._spare.kill()
+
+    def _fork(self) -> Child:
+        from tensorsight.worker.process.child import serve
+
+        reading, writing = os.pipe()
+        with warnings.catch_warnings():
+            # The only other thread is blocked in a plain read, and holds no lock.
+            warnings.simplefilter("ignore", DeprecationWarning)
+            pid = os.fork()
+        if pid == 0:
+            os.setsid()
+            for descriptor in (writing, *self._private):
+                os.close(descriptor)
+            serve(reading)
+        os.close(reading)
+        return Child(pid, writing, lambda: os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+
+def _spawn() -> Child:
+    reading, writing = os.pipe()
+    command = [sys.executable, str(Path(__file__).with_name("boot.py")), "--spare"]
+    process = subprocess.Popen(command, stdin=reading, stdout=2, start_new_session=True)
+    os.close(reading)
+    return Child(process.pid, writing, process.wait)

@@ -1,0 +1,134 @@
+"""The warm parent: it imports torch once, and watches over one child for each trace.
+
+It runs no op and never touches CUDA, because a fork after either can hang the child. Messages are
+lines of JSON on what were stdin and stdout.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import queue
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tensorsight.core.files import remove_tree
+from tensorsight.core.trace import PROTOCOL
+from tensorsight.worker.process import warmup
+from tensorsight.worker.process.launcher import Child, Launcher
+from tensorsight.worker.process.pipes import read_lines, take_standard_streams
+
+_POLL_SECONDS = 0.02
+# How long a child gets to hand in what it has recorded, once told to stop.
+_GRACE_SECONDS = 5
+_START_SECONDS = 120
+
+
+def main(arguments: list[str]) -> None:
+    incoming, outgoing = take_standard_streams()
+    if arguments == ["--spare"]:
+        warmup.import_torch()
+        from tensorsight.worker.process.child import serve
+
+        serve(incoming)
+    supervisor = _Supervisor(Path(arguments[0]), incoming, outgoing)
+    # Ctrl-C in a terminal is for the server, which then closes the pipe.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        supervisor.run()
+    except (BrokenPipeError, EOFError):
+        pass
+    finally:
+        supervisor.close()
+    os._exit(0)
+
+
+class _Supervisor:
+    def __init__(self, folder: Path, incoming: int, outgoing: int) -> None:
+        self._folder = folder
+        self._outgoing = outgoing
+        self._inbox: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+        self._launcher = Launcher(private=(incoming, outgoing))
+        threading.Thread(target=self._listen, args=(read_lines(incoming),), daemon=True).start()
+
+    def run(self) -> None:
+        if problem := warmup.import_torch():
+            self._send({"fatal": problem})
+            return
+        self._launcher.prepare()
+        while True:
+            message = self._next(None)
+            if message.get("protocol", PROTOCOL) != PROTOCOL:
+                self._send({"fatal": "the server and the worker are of different releases"})
+                return
+            if "request" in message:
+                self._trace(message)
+
+    def close(self) -> None:
+        self._launcher.close()
+        remove_tree(self._folder)
+
+    def _listen(self, lines: Iterator[bytes]) -> None:
+        for line in lines:
+            self._inbox.put(json.loads(line))
+        self._inbox.put({"closed": True})
+
+    def _next(self, timeout: float | None) -> dict[str, Any]:
+        try:
+            message = self._inbox.get(timeout=timeout)
+        except queue.Empty:
+            return {}
+        if "closed" in message:
+            raise EOFError
+        return message
+
+    def _send(self, message: dict[str, Any], payload: bytes = b"") -> None:
+        data = memoryview(json.dumps(message).encode() + b"\n" + payload)
+        while data:
+            data = data[os.write(self._outgoing, data) :]
+
+    def _trace(self, message: dict[str, Any]) -> None:
+        scratch = Path(tempfile.mkdtemp(dir=self._folder))
+        began = time.monotonic()
+        child = self._launcher.start({"request": message["request"], "scratch": str(scratch)})
+        try:
+            self._send({"started": child.pid})
+            child.when_done(lambda: self._inbox.put({}))
+            stopped = self._watch(child, scratch, message["timeout"], message["memory_limit"] * 2**20)
+        finally:
+            child.kill()
+        payload = _read(scratch / "trace")
+        ending: dict[str, Any] = {"stopped": stopped, "status": child.status, "bytes": len(payload)}
+        ending["seconds"] = time.monotonic() - began
+        for name in ("log",) if payload else ("log", "journal", "fault"):
+            ending[name] = _read(scratch / name).decode("utf-8", "replace")
+        self._send({"ended": ending}, payload)
+        warmup.learn_from(scratch)
+        remove_tree(scratch)
+        self._launcher.prepare()
+
+    def _watch(self, child: Child, scratch: Path, timeout: float, memory_limit: float) -> str | None:
+        """Wait for the child, and say why it had to be stopped, if it had."""
+        deadline, stopped, begun = time.monotonic() + timeout + _START_SECONDS, None, False
+        while child.status is None:
+            if "cancel" in self._next(_POLL_SECONDS):
+                return "cancelled"
+            # A spare may still be importing torch, which is not the program's time.
+            if not (begun or stopped) and (begun := (scratch / "journal").exists()):
+                deadline = time.monotonic() + timeout
+            late, memory = time.monotonic() > deadline, child.resident_bytes()
+            if stopped and (late or memory > 1.25 * memory_limit):
+                break
+            if not stopped and (late or memory > memory_limit):
+                stopped, deadline = "time" if late else "memory", time.monotonic() + _GRACE_SECONDS
+                child.ask_to_stop()
+        return stopped
+
+
+def _read(path: Path) -> bytes:
+    return path.read_bytes() if path.exists() else b""

@@ -1,0 +1,75 @@
+"""The features of each kind of run, in order. A later one wraps the patches and modes of an earlier one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tensorsight.core.trace import Trace, TraceRequest
+from tensorsight.worker.base.features import Profile, Run
+from tensorsight.worker.devices import DeviceChoice
+from tensorsight.worker.diagnosis import diagnose_call
+from tensorsight.worker.guard import Landlock, PythonGuard
+from tensorsight.worker.hollow import HollowTensors, ParameterBudget
+from tensorsight.worker.recording.journal import Journal
+from tensorsight.worker.recording.probes import Probes
+from tensorsight.worker.recording.probing import ProbedFunctions, ProbedImports
+from tensorsight.worker.recording.recorder import Recorder
+from tensorsight.worker.recording.watchers.backward import BackwardWatcher
+from tensorsight.worker.recording.watchers.functions import FunctionWatcher
+from tensorsight.worker.recording.watchers.layers import LayerWatcher
+from tensorsight.worker.recording.watchers.loaders import LoaderWatcher
+from tensorsight.worker.recording.watchers.optimizers import OptimizerWatcher
+from tensorsight.worker.shortening.loops import ShortLoops
+from tensorsight.worker.shortening.trainers import ShortTrainers
+from tensorsight.worker.simulation import SimulatedCuda
+from tensorsight.worker.standins.datasets import MissingDatasets
+from tensorsight.worker.standins.distributed import SingleRank
+from tensorsight.worker.standins.imports import MissingImports
+from tensorsight.worker.standins.loader_workers import InProcessLoaders
+from tensorsight.worker.standins.loggers import InertTrainerLoggers
+from tensorsight.worker.standins.runtime import EagerMode, FixedSeeds, Unattended
+from tensorsight.worker.standins.weights import MissingWeights
+
+_RECORDING: Profile = (
+    Recorder,
+    Probes,
+    BackwardWatcher,
+    LayerWatcher,
+    OptimizerWatcher,
+    LoaderWatcher,
+    FunctionWatcher,
+)
+
+# For a process of its own, since Landlock cannot be removed.
+TRACE: Profile = (
+    DeviceChoice,
+    HollowTensors,
+    SimulatedCuda,
+    ParameterBudget,
+    ProbedImports,
+    *_RECORDING,
+    Journal,
+    EagerMode,
+    FixedSeeds,
+    Unattended,
+    SingleRank,
+    InProcessLoaders,
+    ShortLoops,
+    ShortTrainers,
+    InertTrainerLoggers,
+    MissingDatasets,
+    MissingWeights,
+    MissingImports,
+    Landlock,
+    PythonGuard,
+)
+
+# For a program that is already running. It changes nothing that the program does.
+STEP: Profile = (ProbedFunctions, *_RECORDING)
+
+
+def record_step(request: TraceRequest, step: Callable[[], object]) -> Trace:
+    """Record one call in a running program, and leave the process as it was."""
+    with Run(request) as run:
+        run.install(STEP)
+        return run.result(diagnose_call(step, run))

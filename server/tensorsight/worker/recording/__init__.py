@@ -1,0 +1,1 @@
+"""Records what the program does, and changes none of it."""

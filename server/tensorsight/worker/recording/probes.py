@@ -1,0 +1,83 @@
+"""Records the tensors and integers that the expressions of probed code give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from tensorsight.core.evidence import Number, Value
+from tensorsight.core.facts import TensorFacts
+from tensorsight.core.trace import Trace
+from tensorsight.worker.base import instrument
+from tensorsight.worker.base.compat import raw_torch
+from tensorsight.worker.base.features import Feature, Run
+from tensorsight.worker.base.patches import Patch, replace
+from tensorsight.worker.recording.recorder import Recorder
+
+_STATES_PER_EXPRESSION = 8
+_NUMBERS_PER_EXPRESSION = 4
+Onlooker = Callable[[torch.Tensor, str], None]
+
+
+class Probes(Feature):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._recorder = run.require(Recorder)
+        self._values: list[Value] = []
+        self._numbers: list[Number] = []
+        self._states: dict[str, list[TensorFacts]] = {}
+        self._onlooker: Onlooker | None = None
+
+    def patches(self) -> Iterator[Patch]:
+        yield replace(f"builtins:{instrument.PROBE}", self._probe(), "sees the value of each expression")
+
+    def contribute(self, trace: Trace) -> None:
+        trace.evidence.values += self._values
+        trace.evidence.numbers += self._numbers
+
+    @contextmanager
+    def shown_to(self, onlooker: Onlooker) -> Iterator[None]:
+        """It gets each expression's tensor, with its marker, while the recorder is muted."""
+        self._onlooker = onlooker
+        try:
+            yield
+        finally:
+            self._onlooker = None
+
+    def _probe(self) -> Callable[[Any, str], Any]:
+        """A closure, since it runs for every expression."""
+        recorder, tensor_type = self._recorder, torch.Tensor
+        numbers: dict[str, list[int]] = {}
+
+        def probe(value: Any, marker: str) -> Any:
+            kind = type(value)
+            if kind is int and not recorder.muted:
+                seen = numbers.setdefault(marker, [])
+                if len(seen) < _NUMBERS_PER_EXPRESSION and value not in seen and abs(value) < 2**53:
+                    seen.append(value)
+                    self._numbers.append(Number(recorder.code.place(marker)[0], value))
+            elif issubclass(kind, tensor_type):
+                if not recorder.muted:
+                    self._see(value, marker)
+                elif self._onlooker:
+                    self._onlooker(value, marker)
+            return value
+
+        return probe
+
+    def _see(self, tensor: torch.Tensor, marker: str) -> None:
+        recorder, code = self._recorder, self._recorder.code
+        with raw_torch():
+            node = recorder.graph.track(
+                tensor, lambda: code.extended(recorder.here()[1:], code.place(marker)[0])
+            ).node
+        seen = self._states.setdefault(marker, [])
+        if node.facts not in seen and len(seen) < _STATES_PER_EXPRESSION:
+            seen.append(node.facts)
+            span, assigned = code.place(marker)
+            self._values.append(value := Value(span, node.facts, node, assigned))
+            for observer in recorder.observers:
+                observer.saw_value(value)

@@ -1,0 +1,1 @@
+"""Shortens training and evaluation loops once a run has used up its time budget."""

@@ -1,0 +1,289 @@
+"""Shortens training and evaluation loops once a run has used up its time budget.
+
+A loop qualifies by what its iterations do: a backward pass, a step, loading a batch, or calling the same
+modules again without gradients. Loops inside a module's call are part of the model, and stay whole.
+"""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from types import FrameType
+from typing import Any
+
+from tensorsight.core.endings import AfterShortenedLoop, NeedsGpu
+from tensorsight.core.evidence import Event
+from tensorsight.core.source import Span
+from tensorsight.core.trace import LoopRun, Trace
+from tensorsight.worker.base import WORKER_FOLDER, compat, instrument
+from tensorsight.worker.base.errors import (
+    Diagnosis,
+)
+from tensorsight.worker.base.features import Feature, Run
+from tensorsight.worker.base.patches import (
+    Patch,
+    replace,
+    wrap,
+)
+from tensorsight.worker.recording.recorder import Observer, Recorder
+from tensorsight.worker.recording.watchers.loaders import LoaderWatcher
+from tensorsight.worker.shortening import skipping
+from tensorsight.worker.shortening.side_effects import Cuts, may_come_from_cuts
+
+# A run that would end within this many budgets is left whole.
+_BUDGETS_TOLERATED = 4
+# Once one loop is cut, others follow if that saves this part of a budget.
+_WORTHWHILE = 0.25
+_FIRST_ITERATIONS = 2
+_LOOPS_REMEMBERED = 5000
+
+
+class Loop:
+    """One execution of a loop, and the run's counters as its latest iteration began."""
+
+    __slots__ = (
+        "activity",
+        "began",
+        "calls",
+        "cuts",
+        "entered",
+        "iterations",
+        "number",
+        "pattern",
+        "updates",
+        "work",
+    )
+
+    def __init__(self, loops: ShortLoops) -> None:
+        self.activity, self.work, self.calls = loops.activity, loops.work, loops.calls
+        self.cuts, self.updates = loops.cuts, loops.updates
+        self.iterations = self.pattern = 0
+        self.began, self.entered = 0.0, loops.last_iteration
+        self.number: int | None = None
+
+
+class ShortLoops(Feature, Observer):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._recorder, self._request = run.require(Recorder), run.request
+        run.require(LoaderWatcher)
+        self._runs: list[LoopRun] = []
+        # `activity` changes with any of the others, so a plain loop compares one number in each iteration.
+        self.activity = self.work = self.updates = self.cuts = 0
+        # A sum over the modules called without gradients. It grows alike in iterations that call the same.
+        self.calls = 0
+        self.batches_skipped = 0
+        self._nodes_before_cuts = 0
+        self._has_cut_training = False
+        self._seconds_saved = 0.0
+        # When an iteration of any loop last ended. Asking the clock would slow plain loops.
+        self.last_iteration = time.thread_time()
+        self._began: tuple[float, float] | None = None
+        self._thread = threading.get_ident()
+        self._loop_count = 0
+        self._shortened: set[str] = set()
+        self._whiles: dict[str, Loop] = {}
+        self._passing_over = self._draining = False
+
+    def patches(self) -> Iterator[Patch]:
+        reason = "counts a loop's iterations, and cuts it"
+        yield replace(f"builtins:{instrument.FOR}", self._for, reason)
+        yield replace(f"builtins:{instrument.WHILE}", self._while, reason)
+        yield replace(f"builtins:{instrument.AGAIN}", self._again, reason)
+        yield wrap(compat.LOADER_NEXT, self._next_batch, "skips batches without loading them")
+
+    def start(self, on_removal: ExitStack) -> None:
+        on_removal.enter_context(self._recorder.observed_by(self))
+
+    def contribute(self, trace: Trace) -> None:
+        trace.loops = list(self._runs)
+
+    def reconsider(self, error: BaseException, diagnosis: Diagnosis) -> Diagnosis | None:
+        if not self.cuts or isinstance(diagnosis.ending, NeedsGpu) or isinstance(error, ImportError):
+            return None
+        cuts = Cuts(self._recorder.graph.nodes, self._nodes_before_cuts, self._has_cut_training)
+        if (diagnosis.failure or diagnosis.overwrites) and not may_come_from_cuts(
+            diagnosis.failure, cuts, self.run.code
+        ):
+            return None
+        return Diagnosis(AfterShortenedLoop(diagnosis.ending, self._seconds_saved), diagnosis.stack)
+
+    def is_due(self, loop: Loop, left: Callable[[], int | None] = lambda: None, marker: str = "") -> bool:
+        """Call it between iterations. Whether to cut the loop now, with `left` iterations to go.
+
+        `marker` is given by a `for` loop, whose last iteration still runs after a cut.
+        """
+        pattern, had_cut = self.calls - loop.calls, self.cuts != loop.cuts
+        qualifies = self.work != loop.work or (pattern != 0 and pattern == loop.pattern)
+        loop.activity, loop.work, loop.calls = self.activity, self.work, self.calls
+        loop.cuts, loop.pattern = self.cuts, pattern
+        if not qualifies or self._recorder.layers or threading.get_ident() != self._thread:
+            return False
+        now = self.last_iteration = time.thread_time()
+        if loop.number is None:
+            loop.number, loop.began = self._loop_count, now
+            self._loop_count += 1
+        loop.iterations += 1
+        self._remember(loop, cut=False)
+        plan = self._request.loops
+        earlier = plan[loop.number] if loop.number < len(plan) else LoopRun(0, False)
+        if loop.iterations < earlier.iterations or (
+            loop.iterations == earlier.iterations and not earlier.cut
+        ):
+            return False
+        # The last iteration will do as the second of an epoch loop, or of a loop that has been seen before.
+        is_known = bool(marker) and (had_cut or marker in self._shortened)
+        enough = loop.iterations >= _FIRST_ITERATIONS or (is_known and left() is not None)
+        if not earlier.cut and not (enough and self._spent() >= self._request.loop_budget):
+            return False
+        count = left()
+        if count is not None and count < 2:
+            return False
+        # The first iteration is not timed, since it pays for warming up.
+        so_far = now - (loop.began if loop.iterations > 1 else loop.entered)
+        ahead = so_far if count is None else so_far / max(loop.iterations - 1, 1) * (count - 1)
+        if not (earlier.cut or had_cut or self._is_worth_cutting(ahead)):
+            return False
+        # What an inner loop saves, it would save again in each iteration that is skipped.
+        self._seconds_saved += ahead + (self._seconds_saved * (count or 0) if had_cut else 0)
+        self._shortened.add(marker)
+        return True
+
+    def note_cut(self, loop: Loop, how: str, place: Span | None = None) -> None:
+        recorder = self._recorder
+        place = place or next(iter(recorder.here()), None)
+        if not self.cuts:
+            self._nodes_before_cuts = len(recorder.graph.nodes)
+        self.cuts += 1
+        self._has_cut_training |= self.updates != loop.updates
+        self._remember(loop, cut=True)
+        recorder.note_gap()
+        where = f" at {os.path.basename(place.path)}:{place.line}" if place else ""
+        self.run.assume(f"the loop{where} is shortened: {how}", verb="cut")
+
+    def _spent(self) -> float:
+        """Time on the processor varies least between runs. The clock counts too, for runs that wait."""
+        processor, clock = self._began or (time.thread_time(), time.monotonic())
+        return max(time.thread_time() - processor, (time.monotonic() - clock) / _BUDGETS_TOLERATED)
+
+    def _is_worth_cutting(self, ahead: float) -> bool:
+        budget = self._request.loop_budget
+        if self.cuts:
+            return ahead >= _WORTHWHILE * budget
+        return self._spent() + ahead >= _BUDGETS_TOLERATED * budget
+
+    def _remember(self, loop: Loop, cut: bool) -> None:
+        if loop.number is not None and loop.number < _LOOPS_REMEMBERED:
+            self._runs[loop.number : loop.number + 1] = [LoopRun(loop.iterations, cut)]
+
+    def _stir(self) -> None:
+        self.activity += 1
+        self._began = self._began or (time.thread_time(), time.monotonic())
+
+    def saw_event(self, event: Event) -> None:
+        if event.kind in ("backward", "step"):
+            self.work += 1
+            self.updates += 1
+            self._stir()
+        elif event.kind == "forward" and not any(node.facts.requires_grad for node in event.nodes):
+            self.calls += id(event.layer)
+            self._stir()
+
+    def _for(self, iterable: Iterable[Any], marker: str) -> Iterable[Any]:
+        return iterable if self._recorder.layers else self._iterations(iter(iterable), marker)
+
+    def _iterations(self, iterator: Iterator[Any], marker: str) -> Iterator[Any]:
+        loop = Loop(self)
+        for taken, item in enumerate(_Started(iterator), 1):
+            yield item
+            if loop.activity != self.activity and self.is_due(
+                loop, partial(skipping.items_left, iterator, taken), marker
+            ):
+                yield from _Started(self._cut(loop, iterator, taken, self._recorder.code.place(marker)[0]))
+                return
+
+    def _cut(self, loop: Loop, iterator: Iterator[Any], taken: int, place: Span) -> Iterator[Any]:
+        left, cuts = skipping.items_left(iterator, taken), self.cuts
+        before = self._passing_over, self._draining
+        self._passing_over, self._draining = left is not None, left is None
+        try:
+            if left is None:
+                last, passed = skipping.drain(iterator)
+                rest, skipped = iter(last), passed > 0 or self.cuts != cuts
+            else:
+                rest, skipped = skipping.pass_over(iterator, left - 1), True
+        finally:
+            self._passing_over, self._draining = before
+        if skipped:
+            has_end = left is not None and left < skipping.ENDLESS
+            self.note_cut(
+                loop, "its first iterations and its last run" if has_end else "it is left early", place
+            )
+        return rest
+
+    def _while(self, marker: str) -> None:
+        self._whiles[marker] = Loop(self)
+
+    def _again(self, marker: str) -> bool:
+        loop = self._whiles[marker]
+        if loop.activity == self.activity or not self.is_due(loop):
+            return True
+        self.note_cut(loop, "it is left early", self._recorder.code.place(marker)[0])
+        return False
+
+    def _next_batch(self, original: Callable[..., Any], iterator: Any) -> Any:
+        if threading.get_ident() != self._thread:
+            return original(iterator)
+        if self._passing_over:
+            return compat.skip_batch(iterator)
+        if not self._recorder.muted:
+            self._shorten_for_library(iterator)
+            self.work += 1
+            self._stir()
+        return original(iterator)
+
+    def _shorten_for_library(self, iterator: Any) -> None:
+        """A trainer's loop is not rewritten, so its loader jumps to the last batch by itself."""
+        driver = self._library_frame()
+        if driver is None:
+            return
+        first_driver, loop = vars(iterator).setdefault("tensorsight_loop", (driver, Loop(self)))
+        # A call that fetches one batch and returns has a new frame each time, or is a generator.
+        owns_loop = driver is first_driver and not driver.f_code.co_flags & inspect.CO_GENERATOR
+        left = partial(skipping.items_left, iterator, 0)
+        if (self._draining and (left() or 0) > 1) or (owns_loop and self.is_due(loop, left)):
+            count = left()
+            self.note_cut(loop, "its first batches and its last run" if count else "it is left early")
+            if count is None:
+                raise StopIteration
+            for _ in range(count - 1):
+                compat.skip_batch(iterator)
+            self.batches_skipped += count - 1
+
+    def _library_frame(self) -> FrameType | None:
+        """The call into a library that the user's code is waiting for."""
+        frame: FrameType | None = sys._getframe(1)
+        found = None
+        while frame is not None and frame.f_code.co_filename not in self._recorder.code.sources:
+            if not frame.f_code.co_filename.startswith(WORKER_FOLDER):
+                found = frame
+            frame = frame.f_back
+        return found
+
+
+class _Started:
+    """An iterator need not be iterable itself, and one that is may start anew when asked."""
+
+    __slots__ = ("_iterator",)
+
+    def __init__(self, iterator: Iterator[Any]) -> None:
+        self._iterator = iterator
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._iterator

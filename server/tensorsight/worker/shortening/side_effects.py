@@ -1,0 +1,59 @@
+"""Tells a failure of the program from one that skipped iterations may have caused."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from tensorsight.core.evidence import Failure, Node
+from tensorsight.core.ops import Marker, family
+from tensorsight.core.suspects import SIZE_INDEPENDENT, FreedGraph, OutOfRange
+from tensorsight.worker.base.usercode import UserCode
+
+_JOINS = family("cat concat concatenate stack vstack hstack dstack column_stack pad_sequence")
+_FROM_PYTHON = family("tensor as_tensor asarray from_numpy new_tensor") | {Marker.UNSEEN}
+_NAMED_SLICE = re.compile(r"\[.*([A-Za-z_]\w*\s*:|:\s*[A-Za-z_])")
+
+
+class Cuts(NamedTuple):
+    """The first cut came when `nodes_before` of the run's `nodes` existed."""
+
+    nodes: list[Node]
+    nodes_before: int
+    in_training: bool
+
+
+def may_come_from_cuts(failure: Failure | None, cuts: Cuts, code: UserCode) -> bool:
+    """With no `failure`, the fault is a saved tensor that was overwritten."""
+    if failure is None or failure.has(FreedGraph):
+        return cuts.in_training
+    call = failure.call
+    if call is None or not call.inputs or failure.has(OutOfRange):
+        return True
+    history = list(call.since_batch())
+    if failure.has(*SIZE_INDEPENDENT):
+        # A list that stayed empty becomes a float tensor.
+        return any(0 in (node.facts.shape or ()) for node in history)
+    # A node that was there before the first cut has a shape that the whole run has too.
+    old = set(cuts.nodes[: cuts.nodes_before])
+    batches = [node for node in cuts.nodes if node.op == Marker.BATCH]
+    batch_sizes = {(node.option("size"),) for node in batches}
+    fresh = (node for node in history if node not in old and (node.facts.shape or ())[:1] not in batch_sizes)
+    if any(_is_collected(node, code) for node in fresh):
+        return True
+    has_passed = any(node.stack == call.stack and node.layer is call.layer for node in old)
+    # An op that passed before the cut needs a reason to fail now, and a short last batch is one.
+    short = {(node.option("size"),) for node in batches if node.option("size") != node.option("batch_size")}
+    return has_passed and not any((node.facts.shape or ())[:1] in short for node in history)
+
+
+def _is_collected(node: Node, code: UserCode) -> bool:
+    """Whether its size may depend on how many iterations have run."""
+    if node.op in _JOINS:
+        places = [part.stack for part in node.inputs]
+        grows = any(earlier.stack == node.stack for earlier in node.since_batch() if earlier is not node)
+        return grows or (node.layer is None and (len(places) < 2 or len(set(places)) < len(places)))
+    if node.op == "getitem" and node.layer is None and node.stack:
+        place = node.stack[0]
+        return bool(_NAMED_SLICE.search(code.sources[place.path].line(place.line)))
+    return node.op in _FROM_PYTHON and node.facts.shape != ()

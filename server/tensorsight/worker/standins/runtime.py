@@ -1,0 +1,68 @@
+"""Makes the process fit to trace in: compilers are off, runs repeat, and nothing waits for a person."""
+
+from __future__ import annotations
+
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any, NoReturn
+
+import torch
+
+from tensorsight.core.endings import WaitsForInput
+from tensorsight.worker.base import compat
+from tensorsight.worker.base.errors import EndsTrace
+from tensorsight.worker.base.features import Feature
+from tensorsight.worker.base.patches import Patch, answering, ignore, replace, set_variable, wrap
+
+_NO_KEY = -1
+
+
+class EagerMode(Feature):
+    def patches(self) -> Iterator[Patch]:
+        reason = "compiled code hides its ops"
+        yield replace(compat.TORCHSCRIPT_ENABLED, False, reason)
+        yield wrap("torch:compile", _uncompiled, reason)
+        yield wrap("torch.nn:Module.compile", ignore, reason)
+
+
+class FixedSeeds(Feature):
+    """A fix is verified against the same random numbers."""
+
+    def start(self, on_removal: ExitStack) -> None:
+        random.seed(0)
+        torch.manual_seed(0)
+        if "numpy" in sys.modules:
+            sys.modules["numpy"].random.seed(0)
+
+
+class Unattended(Feature):
+    def patches(self) -> Iterator[Patch]:
+        reason = "nobody is there to type"
+        yield wrap("builtins:input", _refuse_input, reason)
+        yield wrap("getpass:getpass", _refuse_input, reason)
+        yield wrap("sys:breakpointhook", ignore, reason)
+        reason = "a window would open, and wait to be closed"
+        yield set_variable("MPLBACKEND", "Agg", reason)
+        yield wrap("matplotlib:use", ignore, reason)
+        yield wrap("matplotlib.pyplot:show pause waitforbuttonpress", ignore, reason)
+        yield wrap("PIL.Image:Image.show", ignore, reason)
+        yield wrap("plotly.io:show", ignore, reason)
+        yield wrap(
+            "cv2:imshow namedWindow waitKey pollKey destroyWindow destroyAllWindows",
+            answering(_NO_KEY),
+            reason,
+        )
+
+
+class _NeedsInput(EndsTrace, EOFError):
+    """A program may be ready for a closed stdin."""
+
+
+def _refuse_input(*_args: Any, **_kwargs: Any) -> NoReturn:
+    raise _NeedsInput(WaitsForInput())
+
+
+def _uncompiled(_original: Any, model: Any = None, **_options: Any) -> Any:
+    return (lambda function: function) if model is None else model

@@ -1,0 +1,78 @@
+"""Each text that Tensorsight looks for is one that this torch really gives."""
+
+import pytest
+
+from tensorsight.core.error_texts import ErrorText
+
+NEEDS = "import importlib.util\nimportlib.util.find_spec('{0}') or skip('needs {0}')\n"
+# On a real GPU if there is one, since only that gives torch's own wording.
+ON_CUDA = """
+from tensorsight.worker.simulation import simulate
+if not torch.cuda.is_available():
+    (kept := simulate()).__enter__()
+"""
+PLACEHOLDERS = "from tensorsight.worker.standins.placeholders import *\n"
+NO_GPU = "os.environ['CUDA_VISIBLE_DEVICES'] = ''\n"
+# The text, what sets the stage, and the code that raises it.
+PROVOKED = [
+    ("GRAPH_FREED", "y = torch.ones((), requires_grad=True).exp(); y.backward()", "y.backward()"),
+    ("SAVED_TENSOR_OVERWRITTEN", "y = torch.ones((), requires_grad=True).exp().add_(1)", "y.backward()"),
+    ("MIXED_DEVICES", ON_CUDA, "torch.ones(2).cuda() + torch.ones(2)"),
+    (
+        "CUDA_FAILED",
+        "torch.cuda.is_available() or skip('needs a GPU')",
+        "torch.ones(2).cuda()[torch.tensor([5]).cuda()].item()",
+    ),
+    ("NO_DRIVER", NO_GPU, "torch.ones(2).cuda()"),
+    ("ABOUT_GPUS", NO_GPU, "torch.cuda.Stream()"),
+    ("CPU_OUT_OF_MEMORY", "", "torch.empty(2**60, dtype=torch.uint8)"),
+    (
+        "UNSAFE_TO_AUTOCAST",
+        ON_CUDA + "torch.autocast('cuda').__enter__(); p = torch.rand(2).cuda()",
+        "F.binary_cross_entropy(p, p)",
+    ),
+    ("NOT_IMPLEMENTED", "", "torch.ones(2, dtype=torch.long).softmax(0)"),
+    ("NO_KERNEL_FOR_DTYPE", "", "torch.histc(torch.ones(2, dtype=torch.long))"),
+    ("NO_KERNEL_FOR_HALF", "", "torch.linalg.det(torch.eye(2).half())"),
+    ("MIXED_PRECISIONS", "", "torch.ones(2, 2).half() @ torch.ones(2, 2)"),
+    ("ABOUT_DTYPES", "", "torch.ones(2, dtype=torch.long).mean()"),
+    ("ABOUT_DTYPES", "", "F.embedding(torch.ones(2), torch.ones(2, 2))"),
+    ("BAD_TENSOR_ARGUMENT", "", "torch.relu([1.0])"),
+    ("NOT_A_TENSOR", "", "nn.Linear(1, 1)([1.0])"),
+    ("NOT_A_TENSOR", NEEDS.format("numpy") + "import numpy", "nn.MSELoss()(torch.ones(2), numpy.ones(2))"),
+    ("ABOUT_A_TUPLE", "", "torch.relu(nn.GRU(2, 2)(torch.ones(1, 2)))"),
+    ("NOT_A_PARAMETER", "layer = nn.Linear(1, 1)", "layer.weight = torch.ones(1, 1)"),
+    ("SUGGESTED_FLAG", "", "nn.utils.rnn.pack_padded_sequence(torch.ones(2, 2), [1, 2])"),
+    ("NUMBER", "", "nn.Linear(7, 1)(torch.ones(2, 5))"),
+    (
+        "BROADCAST_WARNING",
+        "import warnings; warnings.simplefilter('error')",
+        "F.mse_loss(torch.ones(2, 1), torch.ones(2))",
+    ),
+    ("MISSING_FORWARD", "", "nn.ModuleList()(1)"),
+    ("NEEDS_EVAL_MODE", "", "nn.BatchNorm1d(2)(torch.ones(1, 2))"),
+    ("UNEQUAL_SAMPLES", "", "torch.utils.data.default_collate([[1], [1, 2]])"),
+    (
+        "DATASET_NOT_FOUND",
+        NEEDS.format("torchvision") + "import torchvision",
+        "torchvision.datasets.MNIST('.')",
+    ),
+    (
+        "DATASET_NOT_FOUND",
+        NEEDS.format("transformers") + "import transformers",
+        "transformers.AutoConfig.from_pretrained('absent/model', local_files_only=True)",
+    ),
+    ("MISSING_PACKAGE_USED", PLACEHOLDERS, "os.fspath(MissingImport('a', 'a'))"),
+    ("INERT_PACKAGE_USED", PLACEHOLDERS, "len(InertValue('a'))"),
+]
+
+
+def test_every_text_is_provoked():
+    assert {name for name, _, _ in PROVOKED} == set(ErrorText.__members__)
+    assert len(ErrorText) == len(ErrorText.__members__), "two names have one pattern"
+
+
+@pytest.mark.parametrize(("name", "setup", "code"), PROVOKED, ids=[row[0] for row in PROVOKED])
+def test_torch_gives_the_text(in_worker, name, setup, code):
+    output = in_worker(setup, f"try:\n    {code}\nexcept Exception as error:\n    print('raised:', error)")
+    assert ErrorText[name].found_in(output.partition("raised:")[2]), output

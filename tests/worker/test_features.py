@@ -1,0 +1,182 @@
+"""Each feature can be installed and removed alone, and each of its patches finds its target."""
+
+import pytest
+
+from tensorsight.worker import profiles
+from tensorsight.worker.base.features import Feature
+from tensorsight.worker.targets.loading import LazyModules
+from tensorsight.worker.targets.synthesis.search import QuickBuilds
+
+FEATURES = sorted(Feature.__subclasses__(), key=lambda kind: kind.__name__)
+# The kernel never takes Landlock back, and seeding leaves nothing in place.
+REMOVABLE = [kind for kind in FEATURES if kind.__name__ not in ("Landlock", "FixedSeeds")]
+
+# All that a feature could have changed, found without asking the patcher.
+STATE = """
+from torch.nn.modules import module as modules
+from torch.optim import optimizer as optimizers
+from types import FunctionType, ModuleType
+import faulthandler, tempfile
+
+def state():
+    found = {
+        "environment": dict(os.environ),
+        "finders": list(map(id, sys.meta_path)),
+        "modes": (torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()),
+        "step hooks": len(optimizers._global_optimizer_post_hooks),
+        "parameter hooks": len(modules._global_parameter_registration_hooks),
+        "torchscript": bool(torch.jit._state._enabled),
+        "faults": faulthandler.is_enabled(),
+    }
+    for name, module in loaded.items():
+        for key, value in list(vars(module).items()):
+            found[name, key] = id(value)
+            if type(value) is FunctionType:
+                found[name, key, "code"] = id(value.__code__), id(value.__defaults__)
+            elif issubclass(type(value), type):
+                members = vars(value).items()
+                found[name, key, "members"] = {part: id(item) for part, item in members if part != "next_id"}
+    return found
+
+def differences(before):
+    return [key for key, value in state().items() if key in before and before[key] != value]
+
+Path("main.py").write_text("def step(): pass")
+import main
+tempfile.gettempdir()
+loaded = {name: module for name, module in sys.modules.items() if type(module) is ModuleType}
+del loaded["__main__"]
+"""
+
+# Imports what a feature waits for. Only a library that is not installed may be left out.
+UNRESOLVED = """
+import importlib, importlib.util
+
+def unresolved(patcher):
+    lost = []
+    for name, patches in list(patcher.waiting.items()):
+        package = name.partition(".")[0]
+        if package in sys.stdlib_module_names or importlib.util.find_spec(package):
+            try:
+                importlib.import_module(name)
+            except ImportError:
+                lost += [patch.target for patch in patches if not patch.may_be_absent()]
+    return lost + patcher.missing
+"""
+
+
+def imported(kind):
+    return f"from {kind.__module__} import {kind.__name__} as kind"
+
+
+def test_every_feature_is_in_use():
+    assert set(FEATURES) == {*profiles.TRACE, *profiles.STEP, LazyModules, QuickBuilds}
+
+
+@pytest.mark.parametrize("kind", REMOVABLE, ids=lambda kind: kind.__name__)
+def test_a_feature_leaves_the_process_as_it_was(in_worker, kind):
+    in_worker(
+        imported(kind),
+        STATE,
+        """
+        before = state()
+        with Run(request, scratch) as run:
+            feature = run.require(kind)
+            assert differences(before) or feature.patcher.waiting
+            assert nn.Linear(2, 1)(torch.ones(2)).shape == (1,)
+        assert differences(before) == [], differences(before)
+        Path("written").touch()
+        """,
+    )
+
+
+@pytest.mark.parametrize("kind", FEATURES, ids=lambda kind: kind.__name__)
+def test_each_patch_has_a_reason_and_finds_its_target(in_worker, kind):
+    in_worker(
+        imported(kind),
+        UNRESOLVED,
+        """
+        feature = Run(request, scratch).require(kind)
+        assert all(patch.reason for patch in feature.patches())
+        assert unresolved(feature.patcher) == [], unresolved(feature.patcher)
+        """,
+    )
+
+
+def test_a_patch_with_no_target_is_noticed_unless_it_says_so(in_worker):
+    in_worker(
+        UNRESOLVED,
+        """
+        from tensorsight.worker.base.patches import ignore, wrap
+
+        class Outdated(Feature):
+            def patches(self):
+                yield wrap("torch:gone", ignore, "why")
+                yield wrap("torch:Gone.method", ignore, "why", absent="torch<2.0 python<3 os2")
+                yield wrap("torch.gone:function", ignore, "why")
+                yield wrap("colorsys:gone", ignore, "why")
+                yield wrap("torch:future", ignore, "why", absent="torch<99.0")
+                yield wrap("torch.past:function", ignore, "why", absent="torch>=2.0")
+                yield wrap("sys:elsewhere", ignore, "why", absent=sys.platform)
+
+        found = unresolved(Run(request).require(Outdated).patcher)
+        assert sorted(found) == ["colorsys:gone", "torch.gone:function", "torch:Gone.method", "torch:gone"]
+        """,
+    )
+
+
+def test_features_on_one_target_are_removed_in_any_order(in_worker):
+    in_worker("""
+        import itertools, math
+        from tensorsight.worker.base.patches import wrap
+
+        def adding(amount):
+            patch = wrap("math:floor", lambda original, x: original(x) + amount, "adds")
+            return type("Adding", (Feature,), {"patches": lambda self: [patch], "amount": amount})
+
+        kinds, real = [adding(1), adding(10), adding(100)], math.floor
+        for order in itertools.permutations(kinds):
+            run = Run(request)
+            run.install(kinds)
+            kept = math.floor
+            for kind in order:
+                assert math.floor(0.5) == sum(feature.amount for feature in run.features)
+                run.remove(kind)
+            assert math.floor is real and kept(0.5) == 0
+    """)
+
+
+def test_a_feature_that_fails_to_start_is_taken_back(in_worker):
+    in_worker("""
+        import math
+        from tensorsight.worker.base.patches import replace
+
+        class Failing(Feature):
+            def patches(self):
+                yield replace("math:pi", 3, "rounds")
+
+            def start(self, on_removal):
+                raise OSError
+
+        run = Run(request)
+        try:
+            run.require(Failing)
+        except OSError:
+            assert math.pi > 3 and not run.features
+        else:
+            raise AssertionError
+    """)
+
+
+def test_a_wrapped_builtin_still_acts_as_one(in_worker):
+    in_worker("""
+        import copy, pickle
+        Run(request, scratch).install([profiles.LoaderWatcher, profiles.PythonGuard])
+
+        class Holder:
+            read, convert = open, torch.from_numpy
+
+        assert Holder().read("main.py").read() == ""
+        assert pickle.loads(pickle.dumps(Holder.convert)) is torch.from_numpy is copy.deepcopy(Holder.convert)
+        assert os.stat in os.supports_dir_fd
+    """)
