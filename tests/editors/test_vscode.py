@@ -82,6 +82,9 @@ def test_check_trace_explore_and_fix_a_file(code, project):
     python = environment(project / ".venv", "torch", "numpy")
     (project / "endless.py").write_text(f"import torch\n{ENDLESS}")
     code.play("file", project)
+    # The log level is raised between the traces of the script and that of the class.
+    assert "patched" not in code.output().partition("step 0: loss")[0]
+    assert "patched   torch.nn:Module.__call__ (LayerWatcher)" in code.output()
     assert f"Starting on {python} " in code.output()
     assert "Traceback" not in code.output()
 

@@ -28,7 +28,7 @@ PIECES = (
     "\r\n",
 )
 ENCODINGS = {"utf-8": ("utf-8", 1), "utf-16": ("utf-16-le", 2), "utf-32": ("utf-32-le", 4)}
-ROUNDS = 600
+VERSIONS = 600
 
 
 class Client:
@@ -83,7 +83,7 @@ async def test_a_file(tmp_path, encoding):
     client, path = Client(encoding, "file"), tmp_path / "a.py"
     text = client.text()
     client.send("textDocument/didOpen", {"textDocument": client.item(path.as_uri(), text)})
-    for version in range(1, ROUNDS):
+    for version in range(1, VERSIONS):
         text, changes = client.edit(text)
         document = {"uri": path.as_uri(), "version": version}
         client.send("textDocument/didChange", {"textDocument": document, "contentChanges": changes})
@@ -115,7 +115,7 @@ async def test_a_notebook(tmp_path, encoding):
             "didClose": [{"uri": cell["document"]} for cell in old if cell not in new],
         }
 
-    for version in range(1, ROUNDS):
+    for version in range(1, VERSIONS):
         change = {"structure": splice(version)} if choose.random() < 0.3 else {}
         change["textContent"] = []
         for cell in choose.sample(cells, min(len(cells), 2)):

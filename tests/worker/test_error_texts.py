@@ -24,7 +24,7 @@ PROVOKED = [
         "torch.ones(2).cuda()[torch.tensor([5]).cuda()].item()",
     ),
     ("NO_DRIVER", NO_GPU, "torch.ones(2).cuda()"),
-    ("ABOUT_GPUS", NO_GPU, "torch.cuda.Stream()"),
+    ("ABOUT_GPUS", NO_GPU, "torch.cuda.get_device_name()"),
     ("CPU_OUT_OF_MEMORY", "", "torch.empty(2**60, dtype=torch.uint8)"),
     (
         "UNSAFE_TO_AUTOCAST",

@@ -17,6 +17,7 @@ from torch.nn.modules import module as modules
 from torch.optim import optimizer as optimizers
 from types import FunctionType, ModuleType
 import faulthandler, tempfile
+from tensorsight.worker.base import compat
 
 def state():
     found = {
@@ -43,7 +44,10 @@ def differences(before):
 
 Path("main.py").write_text("def step(): pass")
 import main
+# These set globals of their own at their first use.
 tempfile.gettempdir()
+with compat.dispatch_mode(compat.run_op):
+    torch.ones(1)
 loaded = {name: module for name, module in sys.modules.items() if type(module) is ModuleType}
 del loaded["__main__"]
 """
@@ -153,7 +157,7 @@ def test_a_feature_that_fails_to_start_is_taken_back(in_worker):
 
         class Failing(Feature):
             def patches(self):
-                yield replace("math:pi", 3, "rounds")
+                yield replace("math:pi", 3, "why")
 
             def start(self, on_removal):
                 raise OSError

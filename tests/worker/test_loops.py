@@ -144,7 +144,7 @@ def test_a_fault_after_the_loop_is_found(hurried):
 
 COLLECTING = """
     kept = []
-    for _ in range({rounds}):
+    for _ in range({iterations}):
         step(torch.ones(4))
         kept.append(torch.ones(1))
     torch.cat(kept) + torch.ones({expected})
@@ -152,12 +152,12 @@ COLLECTING = """
 
 
 def test_a_failure_that_the_cut_explains_is_only_a_reason(hurried):
-    report = hurried.trace(program(COLLECTING.format(rounds=10**7, expected=10**7)))
+    report = hurried.trace(program(COLLECTING.format(iterations=10**7, expected=10**7)))
     assert report.findings == ()
     assert "may come from a shortened loop" in report.reason
 
 
 @pytest.mark.parametrize(("expected", "status", "findings"), [(30, "complete", 0), (31, "partial", 1)])
 def test_a_whole_run_settles_the_doubt(hurried, expected, status, findings):
-    report = hurried.trace(program(COLLECTING.format(rounds=30, expected=expected)))
+    report = hurried.trace(program(COLLECTING.format(iterations=30, expected=expected)))
     assert (report.trace.status, len(report.findings), shortened(report)) == (status, findings, [])

@@ -21,6 +21,9 @@ export function activate(context: vscode.ExtensionContext): void {
     showStatus(server),
     new ModelView(server),
     ...registerCommands(server, pythonExtension, log),
+    log.onDidChangeLogLevel(() => {
+      server.sendLogLevel();
+    }),
     pythonExtension.onDidChange(update),
     vscode.workspace.onDidGrantWorkspaceTrust(update),
     vscode.workspace.onDidChangeWorkspaceFolders(update),

@@ -25,6 +25,8 @@ export interface TraceStatus {
 
 export const StatusNotification = new NotificationType<TraceStatus>("tensorsight/status");
 
+export const DebugNotification = new NotificationType<{ enabled: boolean }>("tensorsight/debug");
+
 export interface TracedModule {
   name: string;
   kind: string;

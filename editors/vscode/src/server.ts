@@ -5,7 +5,7 @@ import * as vscode from "vscode";
 import * as lsp from "vscode-languageclient/node";
 import { createClient } from "./client";
 import { relay, tell, tellNoPython } from "./messages";
-import { StatusNotification, type TraceStatus } from "./protocol";
+import { DebugNotification, StatusNotification, type TraceStatus } from "./protocol";
 import type { PythonExtension } from "./pythonExtension";
 import { projectPython } from "./pythonPaths";
 import { type Python, serverPython } from "./serverPython";
@@ -50,6 +50,13 @@ export class Server {
         await this.replace(python);
       }
     });
+  }
+
+  /** The server keeps its debug log only at a level that asks for it. */
+  sendLogLevel(): void {
+    const enabled = [vscode.LogLevel.Trace, vscode.LogLevel.Debug].includes(this.log.logLevel);
+    const client = this.current?.client;
+    if (client?.isRunning()) void client.sendNotification(DebugNotification, { enabled });
   }
 
   restart(): Promise<void> {
@@ -126,6 +133,7 @@ export class Server {
     client.onDidChangeState(({ newState }) => {
       if (this.current?.client !== client || newState === lsp.State.Starting) return;
       this.statusChanged.fire({ state: newState === lsp.State.Running ? "idle" : "stopped" });
+      this.sendLogLevel();
     });
     await this.untilSettingsSent(client.start());
   }

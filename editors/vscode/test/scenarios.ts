@@ -60,9 +60,13 @@ async function file(code: Workbench): Promise<void> {
   await code.see(".panel .view-line", /step\s0:\sloss/);
   await code.screenshot("output");
 
+  await code.command("Developer: Set Log Level...");
+  await code.find(".quick-input-list .monaco-list-row", /^Debug/).click();
   await code.click(POOLED, "pooled");
   await code.command("Tensorsight: Trace at Cursor");
   await code.seeStatus("Encoder: no findings");
+  await code.see(".panel .view-line", /ran\s+the\sprogram/);
+  await code.screenshot("debug");
   await code.command("Tensorsight: Show Model");
   await code.see(MODEL_ROW, "[4, 10, 6]");
   await code.command("Tensorsight: Clear Traces");

@@ -45,9 +45,15 @@ function M.nearest()
   return M.of_buffer(0) or last_used and vim.lsp.get_client_by_id(last_used) or M.all()[1] or explain_absence()
 end
 
+--- Neovim has no event for `vim.lsp.log.set_level`, so this goes before each command.
+local function send_log_level(client)
+  client:notify("tensorsight/debug", { enabled = vim.lsp.log.get_level() <= vim.log.levels.DEBUG })
+end
+
 --- Run the server's command `tensorsight.<name>`. A failure is shown, and `on_result` is not called.
 function M.execute(client, name, argument, on_result)
   last_used = client.id
+  send_log_level(client)
   local params = { command = "tensorsight." .. name, arguments = { argument } }
   client:request("workspace/executeCommand", params, function(problem, result)
     if not problem then

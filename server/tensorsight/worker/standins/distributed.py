@@ -68,7 +68,7 @@ class SingleRank(Feature):
             "forward": _run_wrapped,
             "train": _set_mode,
             "register_comm_hook": ignore,
-            "__getstate__": lambda _, wrapper: dict(vars(wrapper)),
+            "__getstate__": _get_state,
             "__setstate__": lambda _, *args: torch.nn.Module.__setstate__(*args),
             "no_sync join": answering(nullcontext()),
         }
@@ -153,6 +153,10 @@ def _wrap(
     torch.nn.Module.__init__(wrapper)
     distributed.get_world_size()  # raises, as DDP does, if there is no group yet
     wrapper.module, wrapper.device_ids, wrapper.require_backward_grad_sync = module, device_ids, True
+
+
+def _get_state(_original: Any, wrapper: Any) -> dict[str, Any]:
+    return dict(vars(wrapper))
 
 
 def _set_mode(_original: Any, /, *args: Any, **kwargs: Any) -> Any:
