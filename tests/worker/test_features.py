@@ -58,7 +58,7 @@ import importlib, importlib.util
 
 def unresolved(patcher):
     lost = []
-    for name, patches in list(patcher.waiting.items()):
+    for name, patches in list(patcher.on_import.items()):
         package = name.partition(".")[0]
         if package in sys.stdlib_module_names or importlib.util.find_spec(package):
             try:
@@ -86,7 +86,7 @@ def test_a_feature_leaves_the_process_as_it_was(in_worker, kind):
         before = state()
         with Run(request, scratch) as run:
             feature = run.require(kind)
-            assert differences(before) or feature.patcher.waiting
+            assert differences(before) or feature.patcher.on_import
             assert nn.Linear(2, 1)(torch.ones(2)).shape == (1,)
         assert differences(before) == [], differences(before)
         Path("written").touch()
@@ -147,6 +147,25 @@ def test_features_on_one_target_are_removed_in_any_order(in_worker):
                 assert math.floor(0.5) == sum(feature.amount for feature in run.features)
                 run.remove(kind)
             assert math.floor is real and kept(0.5) == 0
+    """)
+
+
+def test_a_library_is_patched_whenever_it_is_imported(in_worker):
+    in_worker("""
+        from tensorsight.worker.base.patches import replace
+        Path("library.py").write_text("answer = 1")
+        import library
+
+        class Answering(Feature):
+            def patches(self):
+                yield replace("library:answer", 2, "why")
+
+        with Run(request) as run:
+            run.require(Answering)
+            first = sys.modules.pop("library")
+            import library
+            assert (first.answer, library.answer) == (2, 2)
+        assert (first.answer, library.answer) == (1, 1)
     """)
 
 

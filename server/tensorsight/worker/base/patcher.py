@@ -15,6 +15,8 @@ from tensorsight.worker.base import log
 from tensorsight.worker.base.import_hooks import ImportWatcher
 from tensorsight.worker.base.patches import REMOVED, Patch
 
+_LOADED_ONCE = sys.stdlib_module_names | {"torch"}
+
 
 class _Slot(NamedTuple):
     """An attribute, or an item. `read` gives REMOVED where there is none."""
@@ -54,32 +56,35 @@ _stacks: dict[tuple[int, Any], list[_Applied]] = defaultdict(list)
 
 
 class Patcher:
-    """`missing` has the targets that were not found, though their patch says that they exist here."""
+    """`missing` has the targets that were not found, though their patch says that they exist here.
+
+    `on_import` has the patches that are applied when, and whenever, their module is imported.
+    """
 
     def __init__(self, owner: str) -> None:
         self.missing: list[str] = []
-        self.waiting: dict[str, list[Patch]] = {}
+        self.on_import: dict[str, list[Patch]] = {}
         self._owner = owner
         self._applied: list[_Applied] = []
+        # By the id of the original, which is kept beside it so that the id is never reused.
         self._replacements: dict[int, tuple[Any, Any]] = {}
-        self._imports = ImportWatcher(self.waiting, lambda module: self.apply(self.waiting.pop(module, ())))
+        self._imports = ImportWatcher(self.on_import, self._imported)
 
     def apply(self, patches: Iterable[Patch]) -> None:
         for patch in patches:
             module = patch.target.partition(":")[0]
-            if patch.holder is None and module not in sys.modules:
-                self.waiting.setdefault(module, []).append(patch)
+            is_ready = patch.holder is not None or module in sys.modules
+            if is_ready:
+                self._apply_now(patch)
+            # A project may be a checkout of a library that is loaded here, and then imports its own.
+            if not is_ready or (patch.holder is None and module.partition(".")[0] not in _LOADED_ONCE):
+                self.on_import.setdefault(module, []).append(patch)
                 self._imports.attach()
-            elif patch.how == "rebind":
-                self._rebind(patch)
-            else:
-                for target in _targets(patch.target):
-                    self._apply(patch, target)
 
     def undo(self) -> None:
         """A wrapper that lies below another, or that the program has kept, now calls straight through."""
         self._imports.detach()
-        self.waiting.clear()
+        self.on_import.clear()
         while self._applied:
             applied = self._applied.pop()
             applied.is_active = False
@@ -87,10 +92,20 @@ class Patcher:
             while stack and not stack[-1].is_active:
                 top = stack.pop()
                 # What the program has put there since is its own.
-                if (now := top.slot.read(inherited=False)) is top.value or (
-                    type(now) is str and now == top.value
-                ):
+                now = top.slot.read(inherited=False)
+                if now is top.value or (type(now) is str and now == top.value):
                     top.slot.write(top.below)
+
+    def _imported(self, module: str) -> None:
+        for patch in self.on_import.get(module, ()):
+            self._apply_now(patch)
+
+    def _apply_now(self, patch: Patch) -> None:
+        if patch.how == "rebind":
+            self._rebind(patch)
+        else:
+            for target in _targets(patch.target):
+                self._apply(patch, target)
 
     def _apply(self, patch: Patch, target: str) -> None:
         is_item = target.endswith("]")
@@ -108,7 +123,6 @@ class Patcher:
             value = patch.value(original) if patch.how == "derive" else patch.value
         self._put(applied, value, target, patch.reason)
         if callable(original):
-            # The original is kept so that its id is never reused.
             self._replacements.setdefault(id(original), (value, original))
 
     def _put(self, applied: _Applied, value: Any, target: str, reason: str) -> None:
@@ -127,21 +141,16 @@ class Patcher:
         is_table = isinstance(holder, dict)
         for name, value in list((holder if is_table else vars(holder)).items()):
             function = value.__func__ if isinstance(value, staticmethod) else value
-            target = f"{patch.target}[{name}]" if is_table else f"{patch.target}.{name}".replace(":.", ":")
+            defaults = (function.__defaults__ or ()) if isinstance(function, FunctionType) else ()
             if id(function) in known:
-                self._put(
-                    _Applied(_Slot(holder, name, is_table)), known[id(function)][0], target, patch.reason
-                )
-            elif isinstance(function, FunctionType) and any(
-                id(item) in known for item in function.__defaults__ or ()
-            ):
-                defaults = tuple(known.get(id(item), (item,))[0] for item in function.__defaults__ or ())
-                self._put(
-                    _Applied(_Slot(function, "__defaults__", False)),
-                    defaults,
-                    f"{target}.__defaults__",
-                    patch.reason,
-                )
+                slot, new = _Slot(holder, name, is_table), known[id(function)][0]
+            elif any(id(item) in known for item in defaults):
+                slot = _Slot(function, "__defaults__", False)
+                new = tuple(known.get(id(item), (item,))[0] for item in defaults)
+            else:
+                continue
+            target = f"{patch.target}[{name}]" if is_table else f"{patch.target}.{name}".replace(":.", ":")
+            self._put(_Applied(slot), new, target, patch.reason)
 
     def _note_missing(self, patch: Patch, target: str) -> None:
         if not patch.may_be_absent():

@@ -15,9 +15,7 @@ from tensorsight.core.error_texts import ErrorText
 from tensorsight.core.evidence import Failure, Node, Stack
 from tensorsight.core.ops import Marker
 from tensorsight.core.source import Span
-from tensorsight.core.suspects import (
-    FreedGraph,
-)
+from tensorsight.core.suspects import FreedGraph
 from tensorsight.worker.base import WORKER_FOLDER
 from tensorsight.worker.base.errors import (
     CudaInWorker,

@@ -29,9 +29,7 @@ from tensorsight.core.suspects import (
     WrongSize,
 )
 from tensorsight.worker.base.calls import Call
-from tensorsight.worker.base.errors import (
-    Attempt,
-)
+from tensorsight.worker.base.errors import Attempt
 from tensorsight.worker.hollow import is_hollow
 from tensorsight.worker.recording import indices
 

@@ -12,9 +12,7 @@ from torch.nn.parameter import UninitializedParameter
 
 from tensorsight.core.endings import ModelTooLarge
 from tensorsight.worker.base.compat import raw_torch
-from tensorsight.worker.base.errors import (
-    Diagnosis,
-)
+from tensorsight.worker.base.errors import Diagnosis
 from tensorsight.worker.base.features import Feature, Run
 
 # Training keeps four copies: the weights, their gradients, and Adam's two averages.

@@ -12,17 +12,10 @@ from torch.overrides import TorchFunctionMode
 
 from tensorsight.core.evidence import Failure
 from tensorsight.core.ops import family
-from tensorsight.core.suspects import (
-    FreedGraph,
-    NoCudaKernel,
-    WrongDevice,
-    WrongDtype,
-)
+from tensorsight.core.suspects import FreedGraph, NoCudaKernel, WrongDevice, WrongDtype
 from tensorsight.worker.base import WORKER_FOLDER, compat
 from tensorsight.worker.base.calls import Call, name_of
-from tensorsight.worker.base.errors import (
-    notes_of,
-)
+from tensorsight.worker.base.errors import notes_of
 from tensorsight.worker.hollow.storage import is_hollow
 
 _EXPORTS = family("item tolist numpy array")

@@ -10,9 +10,7 @@ import torch
 
 from tensorsight.worker.base import compat
 from tensorsight.worker.base.calls import Call
-from tensorsight.worker.base.errors import (
-    notes_of,
-)
+from tensorsight.worker.base.errors import notes_of
 from tensorsight.worker.hollow.made_up_values import MadeUpValues
 from tensorsight.worker.hollow.plans import Operand, Plan, mapped, plan_for, tensors_of
 from tensorsight.worker.hollow.storage import Layout, allocate, is_hollow, mark, was_cleared

@@ -15,9 +15,7 @@ from tensorsight.core.ops import CLASS_LOSSES, INDEXING, family
 from tensorsight.core.suspects import OutOfRange
 from tensorsight.worker.base.calls import Call
 from tensorsight.worker.base.compat import raw_torch, without_dispatch_modes
-from tensorsight.worker.base.errors import (
-    notes_of,
-)
+from tensorsight.worker.base.errors import notes_of
 from tensorsight.worker.hollow import is_hollow
 
 CHECKED = INDEXING | {"binary_cross_entropy"}

@@ -27,10 +27,7 @@ from tensorsight.worker.base.compat import (
     raw_torch,
     version_of,
 )
-from tensorsight.worker.base.errors import (
-    Attempt,
-    notes_of,
-)
+from tensorsight.worker.base.errors import Attempt, notes_of
 from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.recording import indices
 from tensorsight.worker.recording.graph import Graph, Memory, Tracked, memory_of

@@ -22,15 +22,9 @@ from tensorsight.core.evidence import Event
 from tensorsight.core.source import Span
 from tensorsight.core.trace import LoopRun, Trace
 from tensorsight.worker.base import WORKER_FOLDER, compat, instrument
-from tensorsight.worker.base.errors import (
-    Diagnosis,
-)
+from tensorsight.worker.base.errors import Diagnosis
 from tensorsight.worker.base.features import Feature, Run
-from tensorsight.worker.base.patches import (
-    Patch,
-    replace,
-    wrap,
-)
+from tensorsight.worker.base.patches import Patch, replace, wrap
 from tensorsight.worker.recording.recorder import Observer, Recorder
 from tensorsight.worker.recording.watchers.loaders import LoaderWatcher
 from tensorsight.worker.shortening import skipping
@@ -108,9 +102,8 @@ class ShortLoops(Feature, Observer):
         if not self.cuts or isinstance(diagnosis.ending, NeedsGpu) or isinstance(error, ImportError):
             return None
         cuts = Cuts(self._recorder.graph.nodes, self._nodes_before_cuts, self._has_cut_training)
-        if (diagnosis.failure or diagnosis.overwrites) and not may_come_from_cuts(
-            diagnosis.failure, cuts, self.run.code
-        ):
+        is_fault = diagnosis.failure or diagnosis.overwrites
+        if is_fault and not may_come_from_cuts(diagnosis.failure, cuts, self.run.code):
             return None
         return Diagnosis(AfterShortenedLoop(diagnosis.ending, self._seconds_saved), diagnosis.stack)
 

@@ -10,10 +10,7 @@ from typing import Any
 
 from tensorsight.worker.base import LIGHTNING_PACKAGES
 from tensorsight.worker.base.features import Feature, Run
-from tensorsight.worker.base.patches import (
-    Patch,
-    wrap,
-)
+from tensorsight.worker.base.patches import Patch, wrap
 from tensorsight.worker.shortening.loops import Loop, ShortLoops
 
 

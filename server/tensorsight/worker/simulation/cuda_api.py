@@ -10,12 +10,7 @@ from typing import Any, NoReturn
 import torch
 
 from tensorsight.worker.base import compat
-from tensorsight.worker.base.patches import (
-    Patch,
-    answering,
-    rebind,
-    replace,
-)
+from tensorsight.worker.base.patches import Patch, answering, rebind, replace
 from tensorsight.worker.simulation.machine import BeyondSimulation, Machine
 from tensorsight.worker.simulation.tags import mark, on_gpu, tag_name, tag_of
 

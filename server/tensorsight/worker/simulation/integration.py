@@ -13,11 +13,7 @@ from torch.utils import checkpoint
 
 from tensorsight.worker.base import compat
 from tensorsight.worker.base.calls import moved, tensors_in
-from tensorsight.worker.base.patches import (
-    Patch,
-    replace,
-    wrap,
-)
+from tensorsight.worker.base.patches import Patch, replace, wrap
 from tensorsight.worker.simulation.machine import Machine
 from tensorsight.worker.simulation.mode import Simulation
 from tensorsight.worker.simulation.tags import (

@@ -9,11 +9,7 @@ from typing import Any
 import torch
 
 from tensorsight.worker.base.compat import raw_torch
-from tensorsight.worker.base.patches import (
-    Patch,
-    replace,
-    wrap,
-)
+from tensorsight.worker.base.patches import Patch, replace, wrap
 from tensorsight.worker.simulation.machine import Machine
 from tensorsight.worker.simulation.tags import CPU, Tag, mark, on_gpu, tag_of
 

@@ -20,14 +20,9 @@ import torch
 from torch.utils.data import DataLoader, Subset, default_collate
 
 from tensorsight.worker.base import compat
-from tensorsight.worker.base.errors import (
-    Diagnosis,
-)
+from tensorsight.worker.base.errors import Diagnosis
 from tensorsight.worker.base.features import Feature, Run
-from tensorsight.worker.base.patches import (
-    Patch,
-    wrap,
-)
+from tensorsight.worker.base.patches import Patch, wrap
 from tensorsight.worker.standins import made_up_values
 
 # Set on a data set that holds only noise.

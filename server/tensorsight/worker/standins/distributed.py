@@ -16,12 +16,7 @@ from torch import distributed
 from tensorsight.worker.base import compat
 from tensorsight.worker.base.calls import moved, tensors_in
 from tensorsight.worker.base.features import Feature
-from tensorsight.worker.base.patches import (
-    Patch,
-    answering,
-    ignore,
-    wrap,
-)
+from tensorsight.worker.base.patches import Patch, answering, ignore, wrap
 from tensorsight.worker.base.usercode import UserCode
 
 _LAUNCHER_VARIABLES = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}

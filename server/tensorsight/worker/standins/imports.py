@@ -15,16 +15,10 @@ from typing import Any
 
 from tensorsight.core.endings import Inconclusive
 from tensorsight.core.error_texts import ErrorText
-from tensorsight.worker.base.errors import (
-    Diagnosis,
-    notes_of,
-)
+from tensorsight.worker.base.errors import Diagnosis, notes_of
 from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.import_hooks import Finder
-from tensorsight.worker.base.patches import (
-    Patch,
-    wrap,
-)
+from tensorsight.worker.base.patches import Patch, wrap
 from tensorsight.worker.standins.loggers import LOGGERS, PLOTTERS
 from tensorsight.worker.standins.placeholders import InertValue, MissingImport, Placeholder
 

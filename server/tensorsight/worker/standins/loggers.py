@@ -10,11 +10,7 @@ from typing import Any
 
 from tensorsight.worker.base import LIGHTNING_PACKAGES
 from tensorsight.worker.base.features import Feature
-from tensorsight.worker.base.patches import (
-    Patch,
-    derive,
-    wrap,
-)
+from tensorsight.worker.base.patches import Patch, derive, wrap
 from tensorsight.worker.standins.placeholders import InertValue
 
 

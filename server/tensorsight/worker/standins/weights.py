@@ -14,15 +14,9 @@ from typing import Any
 import torch
 
 from tensorsight.worker.base import compat
-from tensorsight.worker.base.errors import (
-    Diagnosis,
-)
+from tensorsight.worker.base.errors import Diagnosis
 from tensorsight.worker.base.features import Feature, Run
-from tensorsight.worker.base.patches import (
-    Patch,
-    set_variable,
-    wrap,
-)
+from tensorsight.worker.base.patches import Patch, set_variable, wrap
 from tensorsight.worker.standins import made_up_values
 
 # The only entry of a stand-in checkpoint. It is known by its value, since programs rename keys.

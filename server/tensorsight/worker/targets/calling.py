@@ -13,9 +13,7 @@ from tensorsight.core.endings import BadTarget
 from tensorsight.core.ops import Marker
 from tensorsight.worker.base.calls import moved, tensors_in
 from tensorsight.worker.base.compat import raw_torch
-from tensorsight.worker.base.errors import (
-    CannotTrace,
-)
+from tensorsight.worker.base.errors import CannotTrace
 from tensorsight.worker.base.features import Run
 from tensorsight.worker.diagnosis.exceptions import explain
 from tensorsight.worker.recording.recorder import Recorder

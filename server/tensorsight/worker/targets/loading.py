@@ -16,10 +16,7 @@ from typing import Any
 
 from tensorsight.core.trace import TraceRequest
 from tensorsight.worker.base.features import Feature, Run
-from tensorsight.worker.base.patches import (
-    Patch,
-    wrap,
-)
+from tensorsight.worker.base.patches import Patch, wrap
 from tensorsight.worker.base.usercode import UserCode
 from tensorsight.worker.targets.definitions import Definitions
 

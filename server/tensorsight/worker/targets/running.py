@@ -9,9 +9,7 @@ import sys
 import torch
 
 from tensorsight.core.endings import BadTarget
-from tensorsight.worker.base.errors import (
-    CannotTrace,
-)
+from tensorsight.worker.base.errors import CannotTrace
 from tensorsight.worker.base.features import Run
 from tensorsight.worker.recording.recorder import Recorder
 from tensorsight.worker.targets.calling import run_call

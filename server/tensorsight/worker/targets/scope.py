@@ -9,9 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from tensorsight.core.endings import BadTarget
-from tensorsight.worker.base.errors import (
-    CannotTrace,
-)
+from tensorsight.worker.base.errors import CannotTrace
 from tensorsight.worker.targets.definitions import Definitions
 
 

@@ -16,15 +16,9 @@ from tensorsight.core.evidence import Event, Node, Overwrite, Stack
 from tensorsight.core.trace import Trace
 from tensorsight.worker.base import compat
 from tensorsight.worker.base.calls import Call, tensors_in
-from tensorsight.worker.base.errors import (
-    FailedBackward,
-    notes_of,
-)
+from tensorsight.worker.base.errors import FailedBackward, notes_of
 from tensorsight.worker.base.features import Feature, Run
-from tensorsight.worker.base.patches import (
-    Patch,
-    wrap,
-)
+from tensorsight.worker.base.patches import Patch, wrap
 from tensorsight.worker.recording.graph import Memory, memory_of
 from tensorsight.worker.recording.recorder import Observer, Op, Recorder
 

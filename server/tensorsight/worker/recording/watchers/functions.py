@@ -15,10 +15,7 @@ from tensorsight.core.trace import Trace
 from tensorsight.worker.base import compat
 from tensorsight.worker.base.calls import Call, tensors_in
 from tensorsight.worker.base.features import Feature, Run
-from tensorsight.worker.base.patches import (
-    Patch,
-    wrap,
-)
+from tensorsight.worker.base.patches import Patch, wrap
 from tensorsight.worker.recording.recorder import Recorder
 
 _APPLICATION = "_tensorsight_application"

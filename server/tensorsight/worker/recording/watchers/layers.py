@@ -20,14 +20,9 @@ from tensorsight.core.ops import Marker
 from tensorsight.core.trace import Trace
 from tensorsight.worker.base.calls import Call, tensors_in
 from tensorsight.worker.base.compat import raw_torch
-from tensorsight.worker.base.errors import (
-    notes_of,
-)
+from tensorsight.worker.base.errors import notes_of
 from tensorsight.worker.base.features import Feature, Run
-from tensorsight.worker.base.patches import (
-    Patch,
-    wrap,
-)
+from tensorsight.worker.base.patches import Patch, wrap
 from tensorsight.worker.base.rendering import Renderer, constructor_arguments, constructor_frame
 from tensorsight.worker.recording.recorder import Recorder
 from tensorsight.worker.recording.watchers import checkpoints

@@ -20,15 +20,9 @@ from tensorsight.core.source import Span
 from tensorsight.core.suspects import UnevenSample
 from tensorsight.worker.base import compat, instrument
 from tensorsight.worker.base.calls import Call, tensors_in
-from tensorsight.worker.base.errors import (
-    notes_of,
-)
+from tensorsight.worker.base.errors import notes_of
 from tensorsight.worker.base.features import Feature, Run
-from tensorsight.worker.base.patches import (
-    Patch,
-    replace,
-    wrap,
-)
+from tensorsight.worker.base.patches import Patch, replace, wrap
 from tensorsight.worker.recording.recorder import Observer, Recorder
 
 _LOADER = "_tensorsight_loader"

@@ -19,10 +19,7 @@ from tensorsight.worker.base import compat
 from tensorsight.worker.base.calls import Call, tensors_in
 from tensorsight.worker.base.compat import raw_torch, version_of
 from tensorsight.worker.base.features import Feature, Run
-from tensorsight.worker.base.patches import (
-    Patch,
-    wrap,
-)
+from tensorsight.worker.base.patches import Patch, wrap
 from tensorsight.worker.recording.recorder import Recorder
 from tensorsight.worker.recording.watchers.layers import LayerWatcher
 

@@ -18,14 +18,9 @@ from torch import nn
 from tensorsight.core.endings import BadTarget
 from tensorsight.core.error_texts import ErrorText
 from tensorsight.worker.base.calls import moved
-from tensorsight.worker.base.errors import (
-    CannotTrace,
-)
+from tensorsight.worker.base.errors import CannotTrace
 from tensorsight.worker.base.features import Feature
-from tensorsight.worker.base.patches import (
-    Patch,
-    wrap,
-)
+from tensorsight.worker.base.patches import Patch, wrap
 from tensorsight.worker.base.rendering import Renderer, Unwritable, constructor_arguments, constructor_frame
 from tensorsight.worker.targets.scope import Scope
 from tensorsight.worker.targets.synthesis import inputs, vocabulary
