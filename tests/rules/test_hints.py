@@ -1,15 +1,14 @@
-import textwrap
-
 import pytest
 
 from tensorsight.engine.catalogue import all_rules
+from tests.rules.faults import marked_line, unmarked
 
 EVALUATION = """
     def accuracy(model, loader):
         model.eval()
         right = 0
         for images, labels in loader:
-            right += (model(images).argmax(1) == labels).sum().item()
+            right += (model(images).argmax(1) == labels).sum().item()  # <- eval-without-no-grad
         return right
 
     def main(model, loader):
@@ -19,17 +18,17 @@ EVALUATION = """
 """
 ANOMALY = """
     def main():
-        torch.autograd.set_detect_anomaly(True)
+        torch.autograd.set_detect_anomaly(True)  # <- anomaly-detection-on
         print("training")
 """
 TRAINING = """
     def train(model, dataset, optimizer, mean, device="cuda"):
-        loader = DataLoader(dataset, shuffle=True)
+        loader = DataLoader(dataset, shuffle=True)  # <- loader-without-workers
         total = 0
-        for step, batch in enumerate(loader):
-            loss = model(batch.to(device) - mean.to(device))
-            loss.backward()
-            total += loss.item()
+        for step, batch in enumerate(loader):  # <- unseeded-run
+            loss = model(batch.to(device) - mean.to(device))  # <- repeated-transfer
+            loss.backward()  # <- unscaled-accumulation
+            total += loss.item()  # <- host-sync-in-loop
             if (step + 1) % 8 == 0:
                 optimizer.step()
                 optimizer.zero_grad()
@@ -41,11 +40,11 @@ DISTRIBUTED = """
     def train(model, photos, rank):
         model = nn.parallel.DistributedDataParallel(model)
         dataset = photos()
-        loader = DataLoader(dataset, shuffle=True)
+        loader = DataLoader(dataset, shuffle=True)  # <- ddp-without-sampler
 """
 SAMPLED = """
     def train(model, dataset):
-        sampler = torch.utils.data.DistributedSampler(dataset)
+        sampler = torch.utils.data.DistributedSampler(dataset)  # <- missing-set-epoch
         for epoch in range(3):
             for batch in DataLoader(dataset, sampler=sampler):
                 model(batch).backward()
@@ -105,13 +104,14 @@ EXCUSED = [
 
 def findings(bench, rule, code, **options):
     bench.configure(select=[rule])
-    return bench.engine.check(bench.write(code, **options))
+    return bench.engine.check(bench.write(unmarked(code), **options))
 
 
 @pytest.mark.parametrize("rule", FAULTY)
 def test_found_once_and_fixed(bench, rule):
     code, line = FAULTY[rule]
     [finding] = findings(bench, rule, code)
+    assert finding.span.line == marked_line(code, rule)
     fixed = bench.fixed(finding)
     compile(fixed, "main.py", "exec")
     assert line in map(str.strip, fixed.splitlines())
@@ -120,7 +120,7 @@ def test_found_once_and_fixed(bench, rule):
 
 @pytest.mark.parametrize(("rule", "old", "new"), EXCUSED)
 def test_quiet(bench, rule, old, new):
-    code = textwrap.dedent(FAULTY[rule][0])
+    code = unmarked(FAULTY[rule][0])
     assert old in code
     assert findings(bench, rule, code.replace(old, new)) == []
 
@@ -128,4 +128,4 @@ def test_quiet(bench, rule, old, new):
 def test_opinions_are_off_by_default(bench):
     opinions = {rule.name for rule in all_rules() if rule.optional} & FAULTY.keys()
     assert opinions == {"host-sync-in-loop", "loader-without-workers", "repeated-transfer", "unseeded-run"}
-    assert not opinions & {finding.rule for finding in bench.engine.check(bench.write(TRAINING))}
+    assert not opinions & {finding.rule for finding in bench.engine.check(bench.write(unmarked(TRAINING)))}
