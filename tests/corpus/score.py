@@ -21,6 +21,7 @@ from typing import Any
 
 Finding = dict[str, Any]
 Checker = Callable[[Path], list[Finding]]
+TrainingCounter = Callable[[Path], list[int]]
 
 TIMEOUT_S = 180
 
@@ -81,12 +82,19 @@ def tensorsight(command: list[str], folder: Path) -> list[Finding]:
         done = subprocess.run(
             command, cwd=folder, capture_output=True, text=True, timeout=TIMEOUT_S, check=False
         )
-        report = json.loads(done.stdout)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise ToolError(f"no report: {error}") from error
+    return errors_and_warnings(done.stdout, traced="trace" in command)
+
+
+def errors_and_warnings(output: str, traced: bool) -> list[Finding]:
+    try:
+        report = json.loads(output)
         findings = [f for f in report["findings"] if f["severity"] in ("error", "warning")]
-    except (OSError, subprocess.TimeoutExpired, ValueError, KeyError) as error:
+    except (ValueError, KeyError) as error:
         raise ToolError(f"no report: {error}") from error
     statuses = {trace["status"] for trace in report.get("traces", [])}
-    if "trace" in command and not findings and statuses != {"complete"}:
+    if traced and not findings and statuses != {"complete"}:
         raise ToolError(f"the trace did not complete: {report.get('traces')}")
     return findings
 
@@ -126,20 +134,22 @@ def training_done(python: str, folder: Path) -> list[int]:
     return [int(count) for count in done.stdout.split()[-2:]]
 
 
-def repairs(findings: list[Finding], folder: Path, case: Case, check: Checker, python: str) -> bool:
+def repairs(
+    findings: list[Finding], folder: Path, case: Case, check: Checker, count: TrainingCounter
+) -> bool:
     try:
         if not apply_first_fixes(findings, folder) or check(folder):
             return False
         if case.needs_cuda:
             return True
         with scratch_copy(case.folder / "fixed") as fixed:
-            counts = zip(training_done(python, folder), training_done(python, fixed), strict=True)
+            counts = zip(count(folder), count(fixed), strict=True)
         return all(2 * got >= expected for got, expected in counts)
     except (ToolError, OSError, LookupError, subprocess.SubprocessError):
         return False
 
 
-def score_bug(case: Case, check: Checker, python: str) -> Outcome:
+def score_bug(case: Case, check: Checker, count: TrainingCounter) -> Outcome:
     outcome = Outcome(case.folder.name, case.area, found=False, at_cause=False, repaired=False)
     try:
         with scratch_copy(case.folder / "fixed") as folder:
@@ -149,7 +159,7 @@ def score_bug(case: Case, check: Checker, python: str) -> Outcome:
             on_bug = check(folder)
             surplus = Counter(f["rule"] for f in on_bug) - Counter(f["rule"] for f in on_fixed)
             new = [finding for finding in on_bug if finding["rule"] in surplus]
-            outcome.repaired = repairs(new, folder, case, check, python)
+            outcome.repaired = repairs(new, folder, case, check, count)
     except ToolError as error:
         outcome.note = str(error)
         return outcome
@@ -170,8 +180,12 @@ def score_correct(program: Path, check: Checker) -> Outcome:
 
 
 def score(corpus: Path, check: Checker, python: str, only: str = "*", jobs: int = 2) -> list[Outcome]:
+    return score_with(corpus, check, partial(training_done, python), only, jobs)
+
+
+def score_with(corpus: Path, check: Checker, count: TrainingCounter, only: str, jobs: int) -> list[Outcome]:
     cases = [Case.read(folder) for folder in sorted(corpus.glob(f"cases/{only}"))]
-    work = [partial(score_bug, case, check, python) for case in cases]
+    work = [partial(score_bug, case, check, count) for case in cases]
     work += [partial(score_correct, program, check) for program in sorted(corpus.glob(f"correct/{only}"))]
     with ThreadPoolExecutor(jobs) as pool:
         return list(pool.map(lambda task: task(), work))
