@@ -4,10 +4,35 @@ import sys
 import pytest
 
 from tensorsight.engine.engine import Engine
+from tests.devices import DEVICE, move_to_device
 from tests.programs import Bench
 
 # Set this to run the worker's tests on another Python or torch.
 WORKER_PYTHON = os.environ.get("TENSORSIGHT_TEST_PYTHON", sys.executable)
+# No install can supply these.
+HARDWARE = ("GPU", "Landlock")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that skips, unless for hardware")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return refuse_skip((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return refuse_skip((yield), collector.config)
+
+
+def refuse_skip(report, config):
+    if config.getoption("--no-skips") and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2]
+        if not any(word in reason for word in HARDWARE):
+            report.outcome, report.longrepr = "failed", f"--no-skips forbids this: {reason}"
+    return report
 
 
 @pytest.fixture(scope="session")
@@ -19,12 +44,14 @@ def warm_engine():
 
 
 @pytest.fixture
-def bench(warm_engine, tmp_path, monkeypatch):
+def bench(warm_engine, tmp_path, monkeypatch, request):
     """An empty project, and a warm engine to check and trace it with."""
     engine, problems = warm_engine
     problems.clear()
     monkeypatch.chdir(tmp_path)
     bench = Bench(engine, tmp_path, WORKER_PYTHON, problems)
+    if DEVICE:
+        move_to_device(bench, request.node, monkeypatch)
     bench.configure()
     yield bench
     assert not [problem for problem in problems if "internal error" in problem]

@@ -254,6 +254,43 @@ def test_transformers_trainer(bench):
     completes(bench, code, "the trainer stops")
 
 
+LIBRARIES = {
+    "accelerate": """
+        from accelerate import Accelerator
+        accelerator, model = Accelerator(), nn.Linear(4, 1)
+        optimizer, loader = torch.optim.SGD(model.parameters(), 0.1), DataLoader(torch.ones(8, 4), 4)
+        model, optimizer, loader = accelerator.prepare(model, optimizer, loader)
+        for x in loader:
+            optimizer.zero_grad()
+            accelerator.backward(model(x).mean())
+            optimizer.step()
+        assert x.is_cuda
+        """,
+    "datasets": """
+        import datasets
+        rows = datasets.Dataset.from_dict({"x": [[1.0, 2.0]] * 4}).map(lambda row: {"y": 1})
+        batch = next(iter(DataLoader(rows.with_format("torch"), 2)))
+        assert nn.Linear(2, 3)(batch["x"]).shape == (2, 3) and batch["y"].tolist() == [1, 1]
+        """,
+    "hydra": """
+        import hydra
+        layer = hydra.utils.instantiate({"_target_": "torch.nn.Linear", "in_features": 2, "out_features": 3})
+        assert layer(torch.ones(2)).shape == (3,)
+        """,
+    "peft": """
+        import peft
+        model = peft.get_peft_model(nn.Sequential(nn.Linear(4, 2)), peft.LoraConfig(target_modules=["0"]))
+        model(torch.ones(3, 4)).sum().backward()
+        assert sum(parameter.grad is not None for parameter in model.parameters()) == 2
+        """,
+}
+
+
+@pytest.mark.parametrize("package", [pytest.param(name, marks=needs(name)) for name in LIBRARIES])
+def test_a_library_that_needs_no_stand_in(bench, package):
+    completes(bench, LIBRARIES[package])
+
+
 def test_a_class_traces_without_the_packages_that_it_only_names(bench):
     code = """
         import absent_a
