@@ -38,11 +38,14 @@ def lacks(row, gpus):
 def run_rows(device, rows):
     """Outcomes by id, from processes of their own. When a row spoils one, the next goes on after it."""
     outcomes = {}
+    environment = {**os.environ, "PYTHONPATH": str(HERE.parents[1] / "server"), "CUDA_LAUNCH_BLOCKING": "1"}
+    if device == "simulated":
+        environment["CUDA_VISIBLE_DEVICES"] = ""  # as in a trace
     while pending := [row for row in rows if row["id"] not in outcomes]:
         process = subprocess.run(
             [sys.executable, str(HERE / "run_rows.py"), device],
             input=json.dumps(pending),
-            env={**os.environ, "PYTHONPATH": str(HERE.parents[1] / "server"), "CUDA_LAUNCH_BLOCKING": "1"},
+            env=environment,
             capture_output=True,
             text=True,
             timeout=900,
@@ -54,16 +57,23 @@ def run_rows(device, rows):
     return outcomes
 
 
-@pytest.fixture(scope="module")
-def simulated():
-    return run_rows("simulated", [row for row in ROWS if not lacks(row, 2)])
+def rows_for(request, gpus):
+    """Only those of the selected tests, so that several processes can share the table."""
+    tests = (test for test in request.session.items if request.fixturename in test.fixturenames)
+    rows = [test.callspec.params["row"] for test in tests if test.path == request.path]
+    return [row for row in ROWS if row in rows and not lacks(row, gpus)]
 
 
 @pytest.fixture(scope="module")
-def real():
+def simulated(request):
+    return run_rows("simulated", rows_for(request, 2))
+
+
+@pytest.fixture(scope="module")
+def real(request):
     if not torch.cuda.is_available():
         pytest.skip("needs a GPU")
-    return run_rows("cuda", [row for row in ROWS if not lacks(row, torch.cuda.device_count())])
+    return run_rows("cuda", rows_for(request, torch.cuda.device_count()))
 
 
 def assert_as_in_table(row, outcomes, gpus):
@@ -79,7 +89,9 @@ def test_simulated_cuda(row, simulated):
 
 
 @each_row
-def test_real_cuda(row, real, simulated):
+def test_real_cuda(row, real, simulated, record_property):
+    if row["id"] in real:
+        record_property("outcomes", {"cuda": real[row["id"]][0], "simulated": simulated[row["id"]][0]})
     assert_as_in_table(row, real, torch.cuda.device_count())
     assert simulated[row["id"]][0] == real[row["id"]][0]
 

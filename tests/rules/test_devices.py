@@ -114,8 +114,11 @@ def simulated(bench):
     bench.configure(device="simulated")
 
 
-@pytest.mark.parametrize("case", FAULTS)
-def test_a_fault_is_placed_on_its_cause_and_mended(bench, case):
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(case, marks=[pytest.mark.simulation] * ("cuda:1" in FAULTS[case])) for case in FAULTS],
+)
+def test_a_fault_is_placed_on_its_cause_and_fixed(bench, case):
     (finding,) = bench.traced(FAULTS[case])
     assert finding.origin == "trace"
     assert finding.fixes[0].verified

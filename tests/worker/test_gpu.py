@@ -1,0 +1,113 @@
+"""What docs/cuda.md promises of a real GPU. Under `make gpu-check`, all of these run on one."""
+
+import pytest
+
+from tests.devices import DEVICE
+
+needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU, and `make gpu-check`")
+
+ONLY_ON_A_GPU = """
+    x = torch.ones(2**20, device="cuda")
+    assert (x * 2).sum().item() == 2**21
+    assert torch.cuda.memory_allocated() >= 2**22 and "cuda:0" in repr(x)
+"""
+FAULTS = {
+    "overwrite": """
+        hidden = nn.Linear(4, 4).cuda()(torch.ones(2, 4).cuda()).sigmoid()
+        hidden += 1  # <- inplace-on-saved-tensor
+        hidden.sum().backward()
+    """,
+    "size": """
+        model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), nn.Linear(9, 2)).cuda()  # <- shape-mismatch
+        model(torch.ones(2, 1, 6, 6).cuda())
+    """,
+    "float64": """
+        rows = torch.from_numpy(np.ones((2, 4)))  # <- dtype-mismatch
+        nn.Linear(4, 1).cuda()(rows.cuda())
+    """,
+}
+
+
+@pytest.fixture
+def bench(bench):
+    bench.configure(device="simulated")
+    return bench
+
+
+@needs_gpu
+def test_one_trace_after_another_runs_on_the_gpu(bench):
+    for _ in range(2):
+        trace = bench.trace(ONLY_ON_A_GPU).trace
+        assert (trace.status, trace.device) == ("complete", "cuda"), trace.reason
+        assert trace.machine["gpus"]
+
+
+@pytest.mark.simulation
+def test_the_simulation_cannot_pass_for_a_gpu(bench):
+    trace = bench.trace(ONLY_ON_A_GPU).trace
+    assert (trace.status, trace.device) == ("partial", "simulated")
+    assert "main.py:8: AssertionError" in trace.reason
+
+
+@needs_gpu
+def test_a_poisoned_context_ends_only_its_trace(bench):
+    poison = "torch._assert_async(torch.tensor(0, device='cuda'))\ntorch.cuda.synchronize()"
+    assert bench.trace(poison).trace.status == "partial"
+    assert bench.traced(ONLY_ON_A_GPU) == []
+
+
+@needs_gpu
+def test_the_memory_limit_caps_the_allocator(bench):
+    bench.configure(gpu_memory_limit=64)
+    bench.traced("""
+        torch.empty(2**20, device="cuda")
+        try:
+            torch.empty(2**25, device="cuda")
+        except torch.cuda.OutOfMemoryError:
+            refused = True
+        assert refused
+    """)
+
+
+@needs_gpu
+def test_the_gpu_setting_chooses_what_a_trace_sees(bench):
+    bench.configure(gpu="0")
+    bench.traced("assert torch.cuda.device_count() == 1")
+    bench.configure(gpu="99")
+    assert "no GPU" in bench.trace(ONLY_ON_A_GPU).trace.reason
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_in_cuda_tensors_is_found_and_fixed(bench, fault):
+    (finding,) = bench.traced(FAULTS[fault])
+    assert finding.origin == "trace" and finding.fixes[0].verified
+
+
+def test_backward_code_is_recorded(bench):
+    """On a GPU, autograd runs it in a thread of its own."""
+    report = bench.trace("""
+        class Twice(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                return x * 2
+            @staticmethod
+            def backward(ctx, grad):
+                passed = grad * 2
+                return passed
+        Twice.apply(torch.ones(7, device="cuda", requires_grad=True)).sum().backward()
+    """)
+    assert bench.facts(report.path, "passed =") == ["float32[7] · cuda:0 · no grad"]
+
+
+def test_training_with_cudnn_layers_and_a_pinning_loader_is_quiet(bench):
+    bench.traced("""
+        conv, lstm = nn.Sequential(nn.Conv1d(2, 4, 3), nn.BatchNorm1d(4)).cuda(), nn.LSTM(6, 3).cuda()
+        optimizer = torch.optim.AdamW([*conv.parameters(), *lstm.parameters()], fused=True)
+        for x in DataLoader(torch.randn(8, 2, 8), 4, num_workers=1, pin_memory=True):
+            optimizer.zero_grad()
+            with torch.autocast("cuda"):
+                features = conv(x.cuda(non_blocking=True))
+                loss = lstm(features.transpose(0, 1))[0].float().square().mean()
+            loss.backward()
+            optimizer.step()
+    """)
