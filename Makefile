@@ -4,12 +4,14 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 # A file stays with one process, so that its costly fixtures are made once.
-PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+IN_PARALLEL := -n 2 --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/python -m pytest $(IN_PARALLEL)
 OLDEST := .tools/oldest/bin/python
+LIBRARIES := .tools/libraries
 VSCODE := editors/vscode
 NODE_MODULES := $(VSCODE)/node_modules/.package-lock.json
 
-.PHONY: demo test test-oldest lint docs bench bench-trace bench-static bench-cuda-ops bench-cuda-models bench-large-model bench-classes bench-peers parity score vsix lint-vscode setup
+.PHONY: demo test test-quick test-oldest test-libraries libraries accuracy record-accuracy gpu-check lint docs bench bench-trace bench-static bench-cuda-ops bench-cuda-models bench-large-model bench-classes bench-peers parity score vsix lint-vscode setup
 
 # The sample has a fault on purpose, so success is exit status 1 with that finding and its fix.
 demo: $(INSTALLED)
@@ -22,6 +24,15 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(PYTEST)
 
+# Some of every layer, for use between edits. It must stay under a minute on two cores.
+QUICK := tests/core tests/engine tests/static tests/rules tests/test_docs.py \
+	$(addprefix tests/worker/test_,$(addsuffix .py,classes distributed gpu recording standins)) \
+	tests/surface/test_formats.py::test_json_of_check tests/surface/test_lsp.py::test_diagnostics_and_requests
+SLOW := static/test_against_traces rules/test_blame rules/test_examples rules/test_planted
+
+test-quick: $(INSTALLED)
+	$(PYTEST) -q -rfE $(QUICK) $(SLOW:%=--ignore tests/%.py)
+
 # The worker on the oldest Python and torch that it supports. The samples run only in .venv.
 test-oldest: $(INSTALLED) $(OLDEST)
 	TENSORSIGHT_TEST_PYTHON=$(abspath $(OLDEST)) $(PYTEST) tests/worker \
@@ -30,6 +41,31 @@ test-oldest: $(INSTALLED) $(OLDEST)
 $(OLDEST):
 	micromamba create --yes --quiet --prefix $(abspath .tools/oldest) --channel conda-forge \
 		python=3.10 'pytorch=2.4.*=cpu_generic*' numpy
+
+# The worker on a newer torch, beside the libraries that .venv lacks. A missing one is a failure.
+test-libraries: libraries
+	PYTHONPATH=$(abspath server) TENSORSIGHT_TEST_PYTHON=$(abspath $(LIBRARIES))/bin/python \
+		$(LIBRARIES)/bin/python -m pytest $(IN_PARALLEL) --no-skips tests/worker tests/rules/test_api.py tests/parity
+
+libraries: $(LIBRARIES)/.installed
+
+$(LIBRARIES)/bin/pip:
+	$(PYTHON) -m venv $(LIBRARIES)
+
+$(LIBRARIES)/.installed: tests/libraries.txt | $(LIBRARIES)/bin/pip
+	$(LIBRARIES)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
+
+# Fails if a corpus case has lost a measure. For options: make accuracy ACCURACY=--help
+accuracy: $(INSTALLED)
+	$(BIN)/python -m tests.corpus.gate $(ACCURACY)
+
+record-accuracy: $(INSTALLED)
+	$(BIN)/python -m tests.corpus.gate --record $(ACCURACY)
+
+# Installs nothing: PYTHON must have torch and pytest. For options: make gpu-check GPU_CHECK=--help
+gpu-check:
+	$(PYTHON) tools/gpu_check.py $(GPU_CHECK)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

@@ -21,4 +21,9 @@ jobs:
         with:
           node-version: 20
       - uses: mamba-org/setup-micromamba@v2
+      # Two CUDA builds of torch take about 11 GB.
+      - name: Free disk space
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - run: .ci/run
+        env:
+          PIP_NO_CACHE_DIR: "1"
