@@ -60,7 +60,7 @@ class Fault:
             return [item for item in findings if item.severity != "hint"]
         report = bench.engine.trace(path)
         findings = [item for item in report.findings if item.severity != "hint"]
-        assert findings or report.trace.status == "complete", report.trace.reason
+        assert findings or report.trace.status == "complete", report.reason
         return findings
 
 

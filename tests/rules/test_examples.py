@@ -22,7 +22,7 @@ def findings(bench, code, way):
     if way == "source":
         return bench.engine.check(bench.write(code))
     report = bench.trace(code)
-    assert report.findings or report.trace.status == "complete", report.trace.reason
+    assert report.findings or report.trace.status == "complete", report.reason
     return [finding for finding in report.findings if finding.origin == "trace"]
 
 

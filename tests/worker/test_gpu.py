@@ -38,7 +38,7 @@ def bench(bench):
 def test_one_trace_after_another_runs_on_the_gpu(bench):
     for _ in range(2):
         trace = bench.trace(ONLY_ON_A_GPU).trace
-        assert (trace.status, trace.device) == ("complete", "cuda"), trace.reason
+        assert (trace.status, trace.device) == ("complete", "cuda"), trace.ending
         assert trace.machine["gpus"]
 
 
@@ -46,7 +46,7 @@ def test_one_trace_after_another_runs_on_the_gpu(bench):
 def test_the_simulation_cannot_pass_for_a_gpu(bench):
     trace = bench.trace(ONLY_ON_A_GPU).trace
     assert (trace.status, trace.device) == ("partial", "simulated")
-    assert "main.py:8: AssertionError" in trace.reason
+    assert (trace.stopped_at.line, trace.ending.error) == (8, "AssertionError")
 
 
 @needs_gpu
@@ -74,7 +74,7 @@ def test_the_gpu_setting_chooses_what_a_trace_sees(bench):
     bench.configure(gpu="0")
     bench.traced("assert torch.cuda.device_count() == 1")
     bench.configure(gpu="99")
-    assert "no GPU" in bench.trace(ONLY_ON_A_GPU).trace.reason
+    assert "no GPU" in bench.trace(ONLY_ON_A_GPU).reason
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -26,7 +26,7 @@ def install(bench, name, code):
 
 def completes(bench, code, assumption=""):
     report = bench.trace(code)
-    assert (report.trace.reason, [item.message for item in report.findings if item.severity != "hint"]) == (
+    assert (report.reason, [item.message for item in report.findings if item.severity != "hint"]) == (
         None,
         [],
     )
@@ -61,8 +61,8 @@ def test_an_unused_missing_import_does_not_stop_the_trace(bench):
 def test_using_a_missing_import_names_the_package(bench, use, package):
     report = bench.trace(UNUSED + use)
     assert report.findings == ()
-    assert "main.py:11" in report.trace.reason
-    assert package in report.trace.reason
+    assert "main.py:11" in report.reason
+    assert package in report.reason
 
 
 @pytest.mark.parametrize("module", ["absent_a", "plugin"])
@@ -106,7 +106,7 @@ def test_an_installed_plotter_opens_no_window(bench):
 
 
 def test_missing_data_is_named_with_a_way_on(bench):
-    reason = bench.trace("class Net(nn.Module): ...\nnp.load('train.npy')").trace.reason
+    reason = bench.trace("class Net(nn.Module): ...\nnp.load('train.npy')").reason
     assert "train.npy" in reason
     assert "main.py::Net" in reason
 
@@ -151,7 +151,7 @@ def test_only_a_stand_ins_shapes_are_judged(bench, code, is_finding):
     report = bench.trace(install(bench, "torchvision/datasets.py", SMALL_TORCHVISION) + DIGITS + code)
     assert "MNIST is not in data" in report.trace.assumptions[0]
     assert any(finding.severity == "error" for finding in report.findings) == is_finding
-    assert ("may come from a stand-in" in report.trace.reason) != is_finding
+    assert ("may come from a stand-in" in report.reason) != is_finding
 
 
 @needs("torchvision")
@@ -299,4 +299,4 @@ def test_a_class_traces_without_the_packages_that_it_only_names(bench):
             def forward(self, x: absent_a.Table): return super().forward(x)
             def plot(self): absent_a.plot()
         """
-    assert bench.trace(code, "Net").trace.reason is None
+    assert bench.trace(code, "Net").reason is None
