@@ -39,7 +39,8 @@ for line in sys.stdin:
             os.dup2(os.open(Path(scratch, "output"), os.O_WRONLY | os.O_CREAT | os.O_APPEND), stream)
         os.chdir(root)
         sys.path.insert(0, root)
-        request, scratch = TraceRequest(os.path.join(root, "main.py"), root, root, device="cpu"), Path(scratch)
+        request = TraceRequest(os.path.join(root, "main.py"), root, root, device="cpu")
+        scratch = Path(scratch)
         exec(compile(code, "<test>", "exec"))
         os._exit(0)
     except BaseException:
