@@ -13,7 +13,7 @@ from tensorsight.core.files import MAX_SOURCE_BYTES, read_source
 from tensorsight.engine.engine import Engine
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.run import Site
-from tensorsight.static.syntax import ParsedFile
+from tensorsight.static.syntax.tree import ParsedFile
 from tests.cli.running import STATIC_FAULT, tensorsight
 
 STALE = "  # tensorsight: ignore[batchnorm-eps]"

@@ -6,7 +6,7 @@ from tensorsight.core.comments import directives
 from tensorsight.core.findings import Finding
 from tensorsight.core.source import Source, Span
 from tensorsight.engine import ignores
-from tensorsight.static.syntax import ParsedFile
+from tensorsight.static.syntax.tree import ParsedFile
 
 PATH = "/project/main.py"
 EPS, SHAPE = "batchnorm-eps", "shape-mismatch"

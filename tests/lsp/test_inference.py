@@ -183,7 +183,7 @@ async def test_typing_goes_on_while_a_lookup_hangs(editor):
     asked = editor.folder / "asked"
     serve_after(
         editor,
-        "import threading, tensorsight.static.lookup_bases as bases\n"
+        "import threading, tensorsight.static.lookups.base_classes as bases\n"
         "bases.BaseFinder.find = lambda *_: (open('asked', 'w').close(), threading.Event().wait())",
     )
     await editor.start(options=install_library(editor))

@@ -3,7 +3,7 @@
 import ast
 
 from tensorsight.core.source import Source
-from tensorsight.static.parsing import parse
+from tensorsight.static.syntax.parsing import parse
 
 # Each takes a line and a position in its text.
 DAMAGE = {

@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from tensorsight.static.analysis import analyse
-from tensorsight.static.flow.machine import Project
+from tensorsight.static.domain.machine import Project
 from tensorsight.static.workspace import Workspace
 
 CORPUS = Path(__file__).parents[1] / "corpus"

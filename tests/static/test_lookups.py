@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from tensorsight.static import lookup_callers
-from tensorsight.static.lookup_bases import BaseFinder
-from tensorsight.static.lookups import Lookups
+from tensorsight.static.lookups import callers as lookup_callers
+from tensorsight.static.lookups.answers import Lookups
+from tensorsight.static.lookups.base_classes import BaseFinder
 from tests.cli.running import ENVIRONMENT, PATIENCE_SECONDS
 
 MODULE = "torch.nn.Module"
@@ -145,7 +145,7 @@ def test_nothing_of_the_project_or_its_environment_is_run_or_changed(tmp_path, m
 
 def test_the_asking_process_never_imports_jedi(zoo):
     program = (
-        "import sys; from tensorsight.static.lookups import Lookups\n"
+        "import sys; from tensorsight.static.lookups.answers import Lookups\n"
         "print(Lookups().torch_base('zoo.Big', *sys.argv[1:]), 'jedi' in sys.modules)"
     )
     printed = subprocess.check_output([sys.executable, "-c", program, *zoo], env=ENVIRONMENT, text=True)

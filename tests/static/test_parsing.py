@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tensorsight.core.files import UnreadableSource
 from tensorsight.core.source import Source
-from tensorsight.static import parsing
+from tensorsight.static.syntax import parsing
 from tests.static.damage import DAMAGE, damaged, lost_lines, simple_statements
 
 SAMPLES = [path.read_text() for path in sorted((Path(__file__).parents[2] / "samples").glob("*/*.py"))]

@@ -19,8 +19,8 @@ from tensorsight.engine.projects import Projects
 from tensorsight.rules.registry import rules_by_name
 from tensorsight.rules.support.run import Run
 from tensorsight.static.analysis import analyse
-from tensorsight.static.flow.machine import Project
-from tensorsight.static.lookups import Lookups
+from tensorsight.static.domain.machine import Project
+from tensorsight.static.lookups.answers import Lookups
 from tensorsight.static.usage import Usage
 from tensorsight.static.workspace import Workspace
 from tensorsight.tracing.interpreters import find_interpreter

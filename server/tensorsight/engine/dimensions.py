@@ -15,7 +15,7 @@ from tensorsight.core.ops import Marker
 from tensorsight.core.source import Source, Span
 from tensorsight.core.trace import Trace
 from tensorsight.rules.support.provenance import batch_dim, size_path
-from tensorsight.static.syntax import ParsedFile
+from tensorsight.static.syntax.tree import ParsedFile
 
 _READS_SIZES = re.compile(r"=.*\.(shape|size\()")
 Origin = tuple[tuple[Span, ...], int]

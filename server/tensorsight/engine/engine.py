@@ -24,7 +24,7 @@ from tensorsight.engine.reports import Reports
 from tensorsight.engine.results import Target, TensorView, TraceReport
 from tensorsight.engine.tracer import Tracer
 from tensorsight.engine.views import Views, expression_at
-from tensorsight.static.lookups import Lookups
+from tensorsight.static.lookups.answers import Lookups
 from tensorsight.static.workspace import Workspace
 from tensorsight.tracing import targets
 from tensorsight.tracing.client import WorkerClient

@@ -15,7 +15,7 @@ from tensorsight.engine.dimensions import Dimensions
 from tensorsight.engine.results import TensorView
 from tensorsight.rules.support.provenance import device_path, dtype_path, last_placed, numpy_dtype
 from tensorsight.rules.support.run import place
-from tensorsight.static.syntax import ParsedFile
+from tensorsight.static.syntax.tree import ParsedFile
 
 _USUAL_DTYPES = (None, "float32", "int64", "bool")
 

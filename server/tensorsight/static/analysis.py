@@ -11,12 +11,12 @@ from functools import partial, reduce
 from tensorsight.core.evidence import Evidence, Number, Value
 from tensorsight.core.facts import TensorFacts
 from tensorsight.core.files import UnreadableSource
+from tensorsight.static.domain.machine import Flow, Frame, Modes, Project, forget_state
+from tensorsight.static.domain.state import join_facts
+from tensorsight.static.domain.values import UNKNOWN, Arguments, Class, Closure, Container, Instance
 from tensorsight.static.flow import calls, definitions, loops
-from tensorsight.static.flow.machine import Flow, Frame, Modes, Project, forget_state
-from tensorsight.static.flow.state import join_facts
-from tensorsight.static.flow.values import UNKNOWN, Arguments, Class, Closure, Container, Instance
 from tensorsight.static.library import construction
-from tensorsight.static.syntax import ParsedFile
+from tensorsight.static.syntax.tree import ParsedFile
 from tensorsight.static.usage import Usage
 
 # Importing these registers their handlers.

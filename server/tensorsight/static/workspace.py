@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from tensorsight.core.files import read_source
 from tensorsight.core.source import Source
-from tensorsight.static.syntax import ParsedFile
+from tensorsight.static.syntax.tree import ParsedFile
 
 _PARSED_FILES_KEPT = 150
 

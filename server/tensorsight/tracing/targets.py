@@ -8,7 +8,7 @@ import shlex
 from tensorsight.core.comments import directives
 from tensorsight.core.findings import Fix
 from tensorsight.core.source import Edit, Span
-from tensorsight.static.syntax import Function, ParsedFile, is_main_guard, top_level
+from tensorsight.static.syntax.tree import Function, ParsedFile, is_main_guard, top_level
 
 _DEFINITIONS = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 

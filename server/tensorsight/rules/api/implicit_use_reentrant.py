@@ -8,7 +8,7 @@ from tensorsight.rules.api.releases import reached
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import argument
+from tensorsight.static.syntax.tree import argument
 
 # Where `use_reentrant` may be given by position.
 _CHECKPOINTS = {"torch.utils.checkpoint.checkpoint": None, "torch.utils.checkpoint.checkpoint_sequential": 3}

@@ -10,7 +10,7 @@ from tensorsight.rules.api.releases import reached
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import argument, called_name
+from tensorsight.static.syntax.tree import argument, called_name
 
 _MODULE_METHODS = frozenset({"eval", "train", "parameters", "named_parameters", "state_dict", "children"})
 _MOVES = frozenset({"to", "cuda", "cpu", "float", "half"})

@@ -9,7 +9,7 @@ from tensorsight.rules.api.releases import reached
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import argument
+from tensorsight.static.syntax.tree import argument
 
 _MODELS = "torchvision.models."
 _KEYWORDS = {"pretrained": "weights", "pretrained_backbone": "weights_backbone"}

@@ -16,7 +16,7 @@ from tensorsight.rules.support.layouts import shape_text
 from tensorsight.rules.support.provenance import dtype_path, last_placed
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site, note
-from tensorsight.static.syntax import Function, called_name
+from tensorsight.static.syntax.tree import Function, called_name
 
 
 @rule("function-gradients", "error", "both")

@@ -13,7 +13,7 @@ from tensorsight.rules.support.provenance import SELECTING
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site, note
 from tensorsight.rules.support.training import parameter_ids
-from tensorsight.static.syntax import argument, called_name
+from tensorsight.static.syntax.tree import argument, called_name
 
 _LINEAR = family("add sub mul div neg sum mean stack to float squeeze alias")
 _SUMS = family("add sub stack")

@@ -10,7 +10,7 @@ from tensorsight.core.source import Edit, Span
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site, note
-from tensorsight.static.syntax import argument, called_name
+from tensorsight.static.syntax.tree import argument, called_name
 
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**", ast.MatMult: "@"}
 _WITHOUT_COPYING_TWIN = frozenset({"copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_"})

@@ -7,7 +7,7 @@ from tensorsight.rules.support import edits, numbers
 from tensorsight.rules.support.functions import function_classes, parts_of, returns_of
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run
-from tensorsight.static.syntax import called_name
+from tensorsight.static.syntax.tree import called_name
 
 _POSITIONS = frozenset({"argmax", "argmin", "argsort", "long", "int", "nonzero"})
 

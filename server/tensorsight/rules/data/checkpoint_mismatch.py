@@ -14,7 +14,7 @@ from tensorsight.rules.support.failures import fails_here, suspects, symptom
 from tensorsight.rules.support.layouts import shape_text
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site, note
-from tensorsight.static.syntax import argument
+from tensorsight.static.syntax.tree import argument
 
 
 @rule("checkpoint-mismatch", "error", "trace")

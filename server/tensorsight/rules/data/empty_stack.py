@@ -9,7 +9,7 @@ from tensorsight.rules.support import edits, numbers
 from tensorsight.rules.support.failures import symptom
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import argument
+from tensorsight.static.syntax.tree import argument
 
 
 @rule("empty-stack", "error", "trace")

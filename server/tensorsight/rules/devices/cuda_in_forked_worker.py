@@ -9,7 +9,7 @@ from tensorsight.rules.support import edits
 from tensorsight.rules.support.places import receiver
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import called_name
+from tensorsight.static.syntax.tree import called_name
 
 
 @rule("cuda-in-forked-worker", "error", "both")

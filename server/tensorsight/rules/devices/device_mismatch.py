@@ -16,7 +16,7 @@ from tensorsight.rules.support.provenance import device_path, is_weight, last_pl
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site, note
 from tensorsight.rules.support.training import parameter_ids
-from tensorsight.static.syntax import called_name
+from tensorsight.static.syntax.tree import called_name
 
 _MADE_IN_PLACE = FACTORIES | {"tensor", "as_tensor"}
 

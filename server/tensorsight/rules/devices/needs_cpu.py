@@ -14,7 +14,7 @@ from tensorsight.rules.support.failures import fails_here, failures_of, suspects
 from tensorsight.rules.support.provenance import device_path, last_placed
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, note
-from tensorsight.static.syntax import argument
+from tensorsight.static.syntax.tree import argument
 
 
 @rule("needs-cpu", "error", "both")

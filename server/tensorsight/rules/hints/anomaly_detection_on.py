@@ -13,7 +13,7 @@ from tensorsight.rules.hints.loops import (
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import argument, called_name
+from tensorsight.static.syntax.tree import argument, called_name
 
 _DEBUGGING = re.compile(r"debug|test|check|anomal|nan", re.IGNORECASE)
 

@@ -15,7 +15,7 @@ from tensorsight.rules.hints.loops import (
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import argument
+from tensorsight.static.syntax.tree import argument
 
 _SPLITS_DATA = re.compile(
     r"Distributed\w*Sampler|shard|partition|split_dataset|\.prepare\w*\(", re.IGNORECASE

@@ -16,7 +16,7 @@ from tensorsight.rules.hints.loops import (
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import Function, called_name
+from tensorsight.static.syntax.tree import Function, called_name
 
 # Any talk of gradients means that they are switched off already, or wanted.
 _MINDS_GRADIENTS = re.compile(

@@ -16,7 +16,7 @@ from tensorsight.rules.hints.loops import (
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run
-from tensorsight.static.syntax import called_name
+from tensorsight.static.syntax.tree import called_name
 
 _READS = tuple(f"{owner}.{method}" for owner in ("torch.Tensor", "?") for method in ("item", "cpu", "tolist"))
 _WAITS = ("torch.cuda.synchronize", "torch.cuda.empty_cache")

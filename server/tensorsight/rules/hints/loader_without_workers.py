@@ -11,7 +11,7 @@ from tensorsight.rules.hints.loops import (
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run
-from tensorsight.static.syntax import argument
+from tensorsight.static.syntax.tree import argument
 
 
 @rule("loader-without-workers", "hint", "source", optional=True)

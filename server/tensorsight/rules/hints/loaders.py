@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tensorsight.rules.hints.loops import scope_of
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import argument
+from tensorsight.static.syntax.tree import argument
 
 _LOADERS = frozenset({"torch.utils.data.DataLoader", "torch.utils.data.dataloader.DataLoader"})
 

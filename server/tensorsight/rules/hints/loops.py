@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tensorsight.core.source import Span
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import Function
+from tensorsight.static.syntax.tree import Function
 
 Loop = ast.For | ast.While
 

@@ -17,7 +17,7 @@ from tensorsight.rules.hints.loops import (
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import argument
+from tensorsight.static.syntax.tree import argument
 
 _SAMPLERS = ("torch.utils.data.DistributedSampler", "torch.utils.data.distributed.DistributedSampler")
 _FOR_EVALUATION = re.compile(r"(\b|_)(e?val|test|dev)(id|idation)?(set|\b|_)", re.IGNORECASE)

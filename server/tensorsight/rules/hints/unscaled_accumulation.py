@@ -15,7 +15,7 @@ from tensorsight.rules.hints.loops import (
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import called_name
+from tensorsight.static.syntax.tree import called_name
 
 _SUMS_ON_PURPOSE = re.compile(
     r"""reduction *= *["']sum|size_average *= *False|\.grad(\.data)?(\.div_|\.mul_| *[/*]=)"""

@@ -11,7 +11,7 @@ from tensorsight.rules.support.functions import returns_of
 from tensorsight.rules.support.numbers import own_statements
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import Function
+from tensorsight.static.syntax.tree import Function
 
 # By jaxtyping's name in lower case.
 _DTYPES = {"float": FLOAT_DTYPES, "int": INTEGER_DTYPES - {"uint8"}, "integer": INTEGER_DTYPES}

@@ -17,7 +17,7 @@ from tensorsight.rules.support.layouts import shape_text
 from tensorsight.rules.support.provenance import layout_path
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import called_name
+from tensorsight.static.syntax.tree import called_name
 
 
 @rule("batch-of-one", "error", "trace")

@@ -9,7 +9,7 @@ from tensorsight.rules.support.layouts import shape_text
 from tensorsight.rules.support.provenance import size_path
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, note
-from tensorsight.static.syntax import called_name
+from tensorsight.static.syntax.tree import called_name
 
 
 @rule("batch-read-as-time", "warning", "trace")

@@ -13,7 +13,7 @@ from tensorsight.rules.support.places import receiver
 from tensorsight.rules.support.provenance import producer
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run
-from tensorsight.static.syntax import called_name
+from tensorsight.static.syntax.tree import called_name
 
 _ARBITRARY_ORDER = FACTORIES - {"rand", "randn"} | PERMUTES | {"parameter"}
 

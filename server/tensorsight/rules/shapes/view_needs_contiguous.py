@@ -10,7 +10,7 @@ from tensorsight.rules.support import edits
 from tensorsight.rules.support.failures import failures_of, op_title, suspects, symptom
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, note
-from tensorsight.static.syntax import called_name
+from tensorsight.static.syntax.tree import called_name
 
 _REORDERING = PERMUTES | {"getitem", "expand", "expand_as", "narrow", "unfold", "chunk", "split"}
 

@@ -8,7 +8,7 @@ from tensorsight.core.evidence import Node
 from tensorsight.core.findings import Fix
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import called_name
+from tensorsight.static.syntax.tree import called_name
 
 _TWINS = {
     "NLLLoss": "CrossEntropyLoss",

@@ -12,7 +12,7 @@ from tensorsight.core.source import Edit, Span
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.provenance import numpy_dtype
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import called_name
+from tensorsight.static.syntax.tree import called_name
 
 _METHODS = {
     "float32": "float",

@@ -11,7 +11,7 @@ from tensorsight.core.ops import Marker
 from tensorsight.core.source import Edit, Span
 from tensorsight.rules.support import edits, sizes
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import is_main_guard
+from tensorsight.static.syntax.tree import is_main_guard
 
 _DEVICE_VARIABLE = re.compile(r"(?i)^_?(dev|device)$")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from tensorsight.core.findings import Fix, Safety
 from tensorsight.core.source import Edit, Span
 from tensorsight.rules.support.run import Site
-from tensorsight.static.syntax import ParsedFile
+from tensorsight.static.syntax.tree import ParsedFile
 
 Edits = list[Edit]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tensorsight.rules.support import numbers
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import Function
+from tensorsight.static.syntax.tree import Function
 
 
 def method_of(cls: ast.ClassDef, name: str) -> Function | None:

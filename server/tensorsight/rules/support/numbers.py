@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tensorsight.core.evidence import Layer, Stack
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import Function, argument, called_name
+from tensorsight.static.syntax.tree import Function, argument, called_name
 
 _LONGEST_CHAIN = 12
 

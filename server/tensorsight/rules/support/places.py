@@ -9,7 +9,7 @@ from tensorsight.core.evidence import Node, Stack
 from tensorsight.core.source import Edit
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import Function, called_name
+from tensorsight.static.syntax.tree import Function, called_name
 
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
 

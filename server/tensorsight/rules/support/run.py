@@ -16,7 +16,7 @@ from tensorsight.core.source import Span
 from tensorsight.core.trace import Trace
 from tensorsight.rules.support.training import Training
 from tensorsight.static.environment import installed_version
-from tensorsight.static.syntax import ParsedFile
+from tensorsight.static.syntax.tree import ParsedFile
 from tensorsight.static.usage import Usage
 from tensorsight.static.workspace import Workspace
 

@@ -15,7 +15,7 @@ from tensorsight.rules.support import edits, numbers
 from tensorsight.rules.support.numbers import Hop
 from tensorsight.rules.support.provenance import size_path
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import called_name
+from tensorsight.static.syntax.tree import called_name
 
 _SIZED_BY_ARGUMENTS = FACTORIES | NEW_FACTORIES | family("view reshape expand unflatten")
 _NAMED_FOR_OUTPUT = ("out_features", "out_channels", "hidden_size")

@@ -16,7 +16,7 @@ from tensorsight.rules.support.places import enclosing, receiver
 from tensorsight.rules.support.provenance import device_path, dtype_path
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import argument, called_name
+from tensorsight.static.syntax.tree import argument, called_name
 
 _TRANSFORMS = (RESHAPES | PERMUTES | CASTS | MOVES | DROPOUTS) | family(
     """add sub mul div pow clamp clamp_min clamp_max masked_fill scatter scatter_add index_add index_copy

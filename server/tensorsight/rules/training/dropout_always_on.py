@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tensorsight.rules.support import edits
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import argument
+from tensorsight.static.syntax.tree import argument
 
 _FUNCTIONS = frozenset(f"torch.nn.functional.dropout{suffix}" for suffix in ("", "1d", "2d", "3d"))
 

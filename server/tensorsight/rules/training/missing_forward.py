@@ -11,7 +11,7 @@ from tensorsight.rules.support import edits
 from tensorsight.rules.support.failures import fails_here, symptom
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site
-from tensorsight.static.syntax import Function, called_name
+from tensorsight.static.syntax.tree import Function, called_name
 
 
 @rule("missing-forward", "error", "trace")

@@ -16,7 +16,7 @@ from tensorsight.rules.support.places import definition_of
 from tensorsight.rules.support.provenance import producer
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, note
-from tensorsight.static.syntax import called_name
+from tensorsight.static.syntax.tree import called_name
 
 _RAW = CONVOLUTIONS | {"linear"}
 _NEEDS = {

@@ -11,7 +11,7 @@ from tensorsight.rules.support.places import LOOPS, enclosing
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site
 from tensorsight.rules.support.training import Training
-from tensorsight.static.syntax import called_name
+from tensorsight.static.syntax.tree import called_name
 
 
 @rule("state-dict-not-copied", "warning", "both")

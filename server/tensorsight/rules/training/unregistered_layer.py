@@ -11,7 +11,7 @@ from tensorsight.rules.support.failures import fails_here, symptom, weights_in_u
 from tensorsight.rules.support.places import receiver
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site, note
-from tensorsight.static.syntax import called_name
+from tensorsight.static.syntax.tree import called_name
 
 
 @rule("unregistered-layer", "warning", "both")

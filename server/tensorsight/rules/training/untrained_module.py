@@ -13,7 +13,7 @@ from tensorsight.rules.support.provenance import producer
 from tensorsight.rules.support.rule import Fault, rule
 from tensorsight.rules.support.run import Run, Site, note
 from tensorsight.rules.support.training import parameter_ids
-from tensorsight.static.syntax import argument, called_name
+from tensorsight.static.syntax.tree import argument, called_name
 
 _MEANT_TO_STAY = re.compile(
     r"(?i)target|tgt|teacher|frozen|fixed|ema|pretrain|ref|critic|random|percept|vgg|feature|backbone|oracle|"

@@ -5,10 +5,8 @@ from __future__ import annotations
 import ast
 
 from tensorsight.core.evidence import Stack
-from tensorsight.static.flow import containers, names, objects
-from tensorsight.static.flow.control import leave
-from tensorsight.static.flow.machine import EXPRESSIONS, Exits, Flow, Frame, handles
-from tensorsight.static.flow.values import (
+from tensorsight.static.domain.machine import EXPRESSIONS, Exits, Flow, Frame, handles
+from tensorsight.static.domain.values import (
     NOTHING,
     UNKNOWN,
     Abstract,
@@ -23,6 +21,9 @@ from tensorsight.static.flow.values import (
     Scope,
     Super,
 )
+from tensorsight.static.flow import names, objects
+from tensorsight.static.flow.control import leave
+from tensorsight.static.flow.expressions import spread
 from tensorsight.static.library import construction, declared, dispatch, modules
 
 _DEEPEST_CALL = 12
@@ -64,7 +65,7 @@ def _arguments(flow: Flow, node: ast.Call) -> Arguments:
         if not partial and type(item) is not ast.Starred:
             args.append(flow.evaluate(item))
             continue
-        values, complete = containers.spread(flow, [item])
+        values, complete = spread(flow, [item])
         partial = partial or not complete
         if partial:
             # Their positions are not known.

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
+from tensorsight.static.domain.machine import STATEMENTS, Exits, Flow, handles
+from tensorsight.static.domain.values import UNKNOWN, Context
 from tensorsight.static.flow import names
 from tensorsight.static.flow.expressions import truth
-from tensorsight.static.flow.machine import STATEMENTS, Exits, Flow, handles
 from tensorsight.static.flow.statements import assign
-from tensorsight.static.flow.values import UNKNOWN, Context
 
 _ANY_CONTEXT = Context(grad=None, autocast=None, catches=True)
 _TRY_STATEMENTS = tuple(getattr(ast, name) for name in ("Try", "TryStar") if hasattr(ast, name))

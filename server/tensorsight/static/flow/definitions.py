@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
+from tensorsight.static.domain.machine import EXPRESSIONS, STATEMENTS, Flow, handles
+from tensorsight.static.domain.values import Abstract, Class, Closure, Context, Named, Scope
 from tensorsight.static.flow import names
-from tensorsight.static.flow.machine import EXPRESSIONS, STATEMENTS, Flow, handles
-from tensorsight.static.flow.values import Abstract, Class, Closure, Context, Named, Scope
 from tensorsight.static.library.contexts import BARE_DECORATORS
-from tensorsight.static.syntax import Function
+from tensorsight.static.syntax.tree import Function
 
 _STYLES = {
     "builtins.staticmethod": "staticmethod",

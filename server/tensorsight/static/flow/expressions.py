@@ -8,10 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorsight.core.ops import ARITHMETIC
-from tensorsight.static.flow import containers, names, objects
-from tensorsight.static.flow.machine import EXPRESSIONS, Flow, handles
-from tensorsight.static.flow.state import widened
-from tensorsight.static.flow.values import (
+from tensorsight.static.domain.machine import EXPRESSIONS, Flow, handles
+from tensorsight.static.domain.state import widened
+from tensorsight.static.domain.values import (
     FLOAT,
     INT,
     UNKNOWN,
@@ -27,8 +26,9 @@ from tensorsight.static.flow.values import (
     Tensor,
     arguments,
 )
-from tensorsight.static.library import arrays, tensors
-from tensorsight.static.parsing import UNKNOWN as UNFINISHED
+from tensorsight.static.flow import names, objects
+from tensorsight.static.library import arrays, containers, tensors
+from tensorsight.static.syntax.parsing import UNKNOWN as UNFINISHED
 
 # Each operator's op, and the function that folds it on plain numbers.
 OPERATORS: dict[type, tuple[str, Callable[..., Any] | None]] = {
@@ -54,6 +54,20 @@ _NUMBERS = (int, float, bool)
 _PLAIN = (*_NUMBERS, str, type(None))
 _NEVER_NONE = (*_NUMBERS, str, Container, Instance, Array, Device, Closure, Class)
 _LARGEST_NUMBER = 2**63
+
+
+def spread(flow: Flow, nodes: list[ast.expr]) -> tuple[list[Abstract], bool]:
+    """The values of a list of expressions with `*` unpacked, and whether that was all of them."""
+    items: list[Abstract] = []
+    complete = True
+    for node in nodes:
+        if type(node) is ast.Starred:
+            content = containers.content_of(flow, flow.evaluate(node.value))
+            complete = complete and content.items is not None
+            items += [containers.element_of(flow, content)] if content.items is None else content.items
+        else:
+            items.append(flow.evaluate(node))
+    return items, complete
 
 
 def truth(value: Abstract) -> bool | None:
@@ -206,7 +220,7 @@ def _walrus(flow: Flow, node: ast.NamedExpr) -> Abstract:
 @handles(EXPRESSIONS, ast.Tuple, ast.List)
 def _sequence(flow: Flow, node: ast.Tuple | ast.List) -> Abstract:
     kind = "tuple" if isinstance(node, ast.Tuple) else "list"
-    items, complete = containers.spread(flow, node.elts)
+    items, complete = spread(flow, node.elts)
     return (
         Container(kind, Content(tuple(items)))
         if complete

@@ -12,13 +12,13 @@ from dataclasses import replace
 from functools import partial
 
 from tensorsight.core.evidence import Node
-from tensorsight.static.flow import containers
+from tensorsight.static.domain.machine import EXPRESSIONS, STATEMENTS, Exits, Flow, handles
+from tensorsight.static.domain.state import widened
+from tensorsight.static.domain.values import NOTHING, UNKNOWN, Abstract, Container, Content, Scope, Tensor
 from tensorsight.static.flow.control import branch, leave
 from tensorsight.static.flow.expressions import truth
-from tensorsight.static.flow.machine import EXPRESSIONS, STATEMENTS, Exits, Flow, handles
-from tensorsight.static.flow.state import widened
 from tensorsight.static.flow.statements import assign
-from tensorsight.static.flow.values import NOTHING, UNKNOWN, Abstract, Container, Content, Scope, Tensor
+from tensorsight.static.library import containers
 
 _LONGEST_UNROLLED = 16
 

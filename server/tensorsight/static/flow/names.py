@@ -10,8 +10,8 @@ import sys
 from functools import lru_cache
 
 from tensorsight.core.files import UnreadableSource
-from tensorsight.static.flow.machine import STATEMENTS, Flow, Frame, Modes, handles
-from tensorsight.static.flow.values import NOTHING, UNKNOWN, Abstract, Imported, Named, Namespace, Scope
+from tensorsight.static.domain.machine import STATEMENTS, Flow, Frame, Modes, handles
+from tensorsight.static.domain.values import NOTHING, UNKNOWN, Abstract, Imported, Named, Namespace, Scope
 from tensorsight.static.library.catalogue import exports
 
 # A project's own `torch.py` does not change what the rules know about torch.

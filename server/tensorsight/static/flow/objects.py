@@ -1,13 +1,13 @@
-"""Reads and writes attributes."""
+"""Reads and writes attributes, by a dot or through `getattr` and `setattr`."""
 
 from __future__ import annotations
 
-from tensorsight.static.flow import names
-from tensorsight.static.flow.machine import Flow
-from tensorsight.static.flow.values import (
+from tensorsight.static.domain.machine import Flow, handles
+from tensorsight.static.domain.values import (
     NOTHING,
     UNKNOWN,
     Abstract,
+    Arguments,
     Array,
     Class,
     Closure,
@@ -20,8 +20,11 @@ from tensorsight.static.flow.values import (
     Super,
     Tensor,
     arguments,
+    is_module,
 )
-from tensorsight.static.library import arrays, construction, tensors
+from tensorsight.static.flow import names
+from tensorsight.static.library import arrays, construction, modules, tensors
+from tensorsight.static.library.python import FUNCTIONS
 
 
 def attribute(flow: Flow, owner: Abstract, name: str, to_call: bool = False) -> Abstract:
@@ -90,6 +93,32 @@ def member_name(owner: Abstract, name: str) -> str:
     if kind is Array:
         return f"{'pandas.DataFrame' if owner.table else 'numpy.ndarray'}.{name}"
     return f"builtins.str.{name}" if kind is str else f"?.{name}"
+
+
+@handles(FUNCTIONS, "builtins.getattr")
+def _getattr(flow: Flow, given: Arguments) -> Abstract:
+    name = given.get(1)
+    if type(name) is str and len(given.args) == 2:
+        return attribute(flow, given.args[0], name)
+    # Whatever was fetched may now be changed.
+    if not flow.running:
+        flow.escape(given.get(0))
+    return UNKNOWN
+
+
+@handles(FUNCTIONS, "builtins.setattr")
+def _setattr(flow: Flow, given: Arguments) -> Abstract:
+    owner, name, value = given.get(0), given.get(1), given.get(2)
+    if type(name) is str:
+        set_attribute(flow, owner, name, value)
+    elif is_module(owner) and flow.building:
+        modules.add_member(flow, owner, name, value)
+    elif type(owner) is Instance:
+        if is_module(owner):
+            modules.add_member(flow, owner, name, value)
+        for held in list(owner.attributes):
+            flow.store(owner.attributes, held, UNKNOWN)
+    return None
 
 
 def _bound(flow: Flow, instance: Instance, member: Abstract) -> Abstract:

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import ast
 
-from tensorsight.static.flow import containers, names, objects
-from tensorsight.static.flow.expressions import OPERATORS, combine
-from tensorsight.static.flow.machine import EXPRESSIONS, STATEMENTS, Flow, handles
-from tensorsight.static.flow.values import (
+from tensorsight.static.domain.machine import EXPRESSIONS, STATEMENTS, Flow, handles
+from tensorsight.static.domain.values import (
     UNKNOWN,
     Abstract,
     Array,
@@ -17,7 +15,9 @@ from tensorsight.static.flow.values import (
     Tensor,
     arguments,
 )
-from tensorsight.static.library import declared, tensors
+from tensorsight.static.flow import names, objects
+from tensorsight.static.flow.expressions import OPERATORS, combine
+from tensorsight.static.library import containers, declared, tensors
 
 
 def assign(flow: Flow, target: ast.expr, value: Abstract, statement: ast.AST) -> None:

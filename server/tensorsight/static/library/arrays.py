@@ -8,8 +8,8 @@ from typing import Any
 from tensorsight.core.evidence import Node
 from tensorsight.core.facts import FLOAT_DTYPES, INTEGER_DTYPES, Shape, TensorFacts
 from tensorsight.core.ops import COMPARISONS, family
-from tensorsight.static.flow.machine import Flow
-from tensorsight.static.flow.values import (
+from tensorsight.static.domain.machine import Flow
+from tensorsight.static.domain.values import (
     FLOAT,
     INT,
     UNKNOWN,

@@ -5,8 +5,8 @@ from __future__ import annotations
 from tensorsight.core.evidence import Failure, Node, Overwrite
 from tensorsight.core.ops import LOSSES, RECURRENT, Marker
 from tensorsight.core.suspects import FreedGraph
-from tensorsight.static.flow.machine import NO_FACTS, Flow
-from tensorsight.static.flow.values import Arguments, Saver, Tensor
+from tensorsight.static.domain.machine import NO_FACTS, Flow
+from tensorsight.static.domain.values import Arguments, Saver, Tensor
 from tensorsight.static.library.table import OPS
 
 

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from tensorsight.core.evidence import Failure, Layer
 from tensorsight.core.facts import TensorFacts
 from tensorsight.core.ops import Marker
-from tensorsight.static.flow import containers
-from tensorsight.static.flow.machine import NO_FACTS, Flow
-from tensorsight.static.flow.values import (
+from tensorsight.static.domain.machine import NO_FACTS, Flow
+from tensorsight.static.domain.values import (
     UNKNOWN,
     Abstract,
     Arguments,
@@ -20,7 +19,7 @@ from tensorsight.static.flow.values import (
     arguments,
     is_module,
 )
-from tensorsight.static.library import conversions
+from tensorsight.static.library import containers, conversions
 from tensorsight.static.library.layers import CONTAINERS, LAYERS
 
 

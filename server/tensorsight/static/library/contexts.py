@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorsight.static.flow.values import Abstract, Arguments, Context
+from tensorsight.static.domain.values import Abstract, Arguments, Context
 
 _GRADIENT_MODES = {
     "no_grad": Context(grad=False),

@@ -6,8 +6,8 @@ from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.facts import FLOAT_DTYPES, Shape, TensorFacts
 from tensorsight.core.ops import Marker
 from tensorsight.core.suspects import WrongDevice
-from tensorsight.static.flow.machine import NO_FACTS, Flow
-from tensorsight.static.flow.values import (
+from tensorsight.static.domain.machine import NO_FACTS, Flow
+from tensorsight.static.domain.values import (
     FLOAT,
     INT,
     UNKNOWN,

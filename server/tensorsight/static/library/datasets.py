@@ -8,9 +8,8 @@ import re
 from tensorsight.core.evidence import Failure
 from tensorsight.core.ops import Marker
 from tensorsight.core.suspects import WrongDevice
-from tensorsight.static.flow import containers
-from tensorsight.static.flow.machine import NO_FACTS, Flow
-from tensorsight.static.flow.values import (
+from tensorsight.static.domain.machine import NO_FACTS, Flow
+from tensorsight.static.domain.values import (
     INT,
     UNKNOWN,
     Abstract,
@@ -23,7 +22,7 @@ from tensorsight.static.flow.values import (
     arguments,
     size_or_none,
 )
-from tensorsight.static.library import conversions
+from tensorsight.static.library import containers, conversions
 
 _WITHOUT_FORK = re.compile(r"""["'](spawn|forkserver)["']|\.spawn\(""")
 

@@ -7,8 +7,8 @@ import ast
 from tensorsight.core.evidence import Node
 from tensorsight.core.facts import FLOAT_DTYPES, INTEGER_DTYPES, TensorFacts
 from tensorsight.core.ops import Marker
-from tensorsight.static.flow.machine import Flow, unknown_tensor
-from tensorsight.static.flow.values import INT, UNKNOWN, Abstract, Tensor
+from tensorsight.static.domain.machine import Flow, unknown_tensor
+from tensorsight.static.domain.values import INT, UNKNOWN, Abstract, Tensor
 from tensorsight.static.library.inference import facts_with
 from tensorsight.static.library.signature import Open
 

@@ -9,9 +9,8 @@ import sys
 from tensorsight.core.evidence import Failure
 from tensorsight.core.ops import CONVERSIONS, Marker, op_name
 from tensorsight.core.suspects import WrongDevice
-from tensorsight.static.flow import containers
-from tensorsight.static.flow.machine import NO_FACTS, Flow, unknown_tensor
-from tensorsight.static.flow.values import (
+from tensorsight.static.domain.machine import NO_FACTS, Flow, unknown_tensor
+from tensorsight.static.domain.values import (
     NOTHING,
     UNKNOWN,
     Abstract,
@@ -29,6 +28,7 @@ from tensorsight.static.flow.values import (
 from tensorsight.static.library import (
     arrays,
     construction,
+    containers,
     contexts,
     conversions,
     datasets,

@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorsight.core.facts import FLOAT_DTYPES, INTEGER_DTYPES, TensorFacts
 from tensorsight.core.ops import BROADCASTING, CLASS_LOSSES, LOSSES
-from tensorsight.static.flow.values import FLOAT, INT, UNKNOWN
+from tensorsight.static.domain.values import FLOAT, INT, UNKNOWN
 from tensorsight.static.library.signature import Misfit, OpCall, is_number
 
 ALIASES = {

@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorsight.core.facts import FLOAT_DTYPES, Shape, TensorFacts
 from tensorsight.core.shapes import product
-from tensorsight.static.flow.values import size_or_none
+from tensorsight.static.domain.values import size_or_none
 from tensorsight.static.library.shapes import agree, broadcast_all, same, with_size
 from tensorsight.static.library.signature import Layout, Misfit, OpCall, Open, Several, closed
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tensorsight.core.facts import Shape
 from tensorsight.core.shapes import product
-from tensorsight.static.flow.values import UNKNOWN, Abstract, Container, size_or_none
+from tensorsight.static.domain.values import UNKNOWN, Abstract, Container, size_or_none
 
 Settings = dict[str, Abstract]
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from tensorsight.core.facts import TensorFacts
 from tensorsight.core.ops import Marker
-from tensorsight.static.flow.machine import Flow
-from tensorsight.static.flow.values import FLOAT, INT, UNKNOWN, Abstract, Container, Instance, Tensor
+from tensorsight.static.domain.machine import Flow
+from tensorsight.static.domain.values import FLOAT, INT, UNKNOWN, Abstract, Container, Instance, Tensor
 
 
 def batch_of(flow: Flow, loader: Instance) -> Abstract:

@@ -6,10 +6,9 @@ from tensorsight.core.evidence import Failure
 from tensorsight.core.ops import CASTS, MOVES, op_name
 from tensorsight.core.shapes import product
 from tensorsight.core.suspects import WrongDevice
-from tensorsight.static.flow import containers
-from tensorsight.static.flow.machine import NO_FACTS, Flow
-from tensorsight.static.flow.values import INT, NOTHING, UNKNOWN, Abstract, Arguments, Tensor, size_value
-from tensorsight.static.library import autograd, conversions, tensors
+from tensorsight.static.domain.machine import NO_FACTS, Flow
+from tensorsight.static.domain.values import INT, NOTHING, UNKNOWN, Abstract, Arguments, Tensor, size_value
+from tensorsight.static.library import autograd, containers, conversions, tensors
 from tensorsight.static.library.signature import closed
 from tensorsight.static.library.table import DISTINCTIVE, OPS
 

@@ -7,9 +7,8 @@ from dataclasses import replace
 from tensorsight.core.evidence import Node
 from tensorsight.core.facts import FLOAT_DTYPES
 from tensorsight.core.ops import DROPOUTS, RECURRENT, Marker
-from tensorsight.static.flow import containers
-from tensorsight.static.flow.machine import Flow, forget_state, unknown_tensor
-from tensorsight.static.flow.values import (
+from tensorsight.static.domain.machine import Flow, forget_state, unknown_tensor
+from tensorsight.static.domain.values import (
     NOTHING,
     UNKNOWN,
     Abstract,
@@ -22,7 +21,7 @@ from tensorsight.static.flow.values import (
     arguments,
     is_module,
 )
-from tensorsight.static.library import construction, conversions, tensors
+from tensorsight.static.library import construction, containers, conversions, tensors
 from tensorsight.static.library.layers import LAYERS
 
 _CONVERSIONS = frozenset({"to", "cuda", "cpu", "half", "float", "double", "bfloat16", "type"})

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tensorsight.static.flow import containers, objects
-from tensorsight.static.flow.machine import Flow, handles
-from tensorsight.static.flow.values import (
+from tensorsight.static.domain.machine import Flow, handles
+from tensorsight.static.domain.values import (
     FLOAT,
     INT,
     UNKNOWN,
@@ -15,13 +14,11 @@ from tensorsight.static.flow.values import (
     Array,
     Container,
     Content,
-    Instance,
     Tensor,
     arguments,
-    is_module,
     size_value,
 )
-from tensorsight.static.library import conversions, modules, tensors
+from tensorsight.static.library import containers, conversions, tensors
 
 FUNCTIONS: dict[str, Callable[[Flow, Arguments], Abstract]] = {}
 
@@ -147,29 +144,3 @@ def _sum(flow: Flow, given: Arguments) -> Abstract:
     for term in terms:
         total = tensors.apply(flow, "add", arguments(total, term))
     return total
-
-
-@handles(FUNCTIONS, "builtins.getattr")
-def _get_attribute(flow: Flow, given: Arguments) -> Abstract:
-    name = given.get(1)
-    if type(name) is str and len(given.args) == 2:
-        return objects.attribute(flow, given.args[0], name)
-    # Whatever was fetched may now be changed.
-    if not flow.running:
-        flow.escape(given.get(0))
-    return UNKNOWN
-
-
-@handles(FUNCTIONS, "builtins.setattr")
-def _set_attribute(flow: Flow, given: Arguments) -> Abstract:
-    owner, name, value = given.get(0), given.get(1), given.get(2)
-    if type(name) is str:
-        objects.set_attribute(flow, owner, name, value)
-    elif is_module(owner) and flow.building:
-        modules.add_member(flow, owner, name, value)
-    elif type(owner) is Instance:
-        if is_module(owner):
-            modules.add_member(flow, owner, name, value)
-        for attribute in list(owner.attributes):
-            flow.store(owner.attributes, attribute, UNKNOWN)
-    return None

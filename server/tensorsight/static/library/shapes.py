@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorsight.core.facts import Shape, TensorFacts
 from tensorsight.core.shapes import product
-from tensorsight.static.flow.values import INT, UNKNOWN, size_or_none
+from tensorsight.static.domain.values import INT, UNKNOWN, size_or_none
 from tensorsight.static.library.signature import (
     Layout,
     Many,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tensorsight.core.facts import Shape, TensorFacts
 from tensorsight.core.ops import family
-from tensorsight.static.flow.values import FLOAT, INT, UNKNOWN, size_or_none
+from tensorsight.static.domain.values import FLOAT, INT, UNKNOWN, size_or_none
 
 _TENSOR_PARAMETERS = family(
     "input other exponent weight bias target index mask condition tensors query key value src hx indices"

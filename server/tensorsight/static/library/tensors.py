@@ -7,8 +7,8 @@ from typing import Any
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.facts import FLOAT_DTYPES, TensorFacts
 from tensorsight.core.ops import DROPOUTS, Marker
-from tensorsight.static.flow.machine import NO_FACTS, Flow
-from tensorsight.static.flow.values import (
+from tensorsight.static.domain.machine import NO_FACTS, Flow
+from tensorsight.static.domain.values import (
     FLOAT,
     INT,
     UNKNOWN,

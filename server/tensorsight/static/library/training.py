@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from tensorsight.core.evidence import Failure, Optimizer
 from tensorsight.core.ops import Marker
-from tensorsight.static.flow.machine import NO_FACTS, Flow
-from tensorsight.static.flow.values import (
+from tensorsight.static.domain.machine import NO_FACTS, Flow
+from tensorsight.static.domain.values import (
     NOTHING,
     UNKNOWN,
     Abstract,

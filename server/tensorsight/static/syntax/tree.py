@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import cast
 
 from tensorsight.core.source import Source, Span
-from tensorsight.static.parsing import parse
+from tensorsight.static.syntax.parsing import parse
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 

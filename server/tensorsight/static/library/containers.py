@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ast
-
-from tensorsight.static.flow.machine import Flow
-from tensorsight.static.flow.values import (
+from tensorsight.static.domain.machine import Flow
+from tensorsight.static.domain.values import (
     INT,
     NOTHING,
     UNKNOWN,
@@ -47,20 +45,6 @@ def content_of(flow: Flow, value: Abstract) -> Content:
 def element_of(flow: Flow, content: Content) -> Abstract:
     element = content.element if content.items is None else flow.state.join_all(content.items)
     return UNKNOWN if element is NOTHING else element
-
-
-def spread(flow: Flow, nodes: list[ast.expr]) -> tuple[list[Abstract], bool]:
-    """The values of a list of expressions with `*` unpacked, and whether that was all of them."""
-    items: list[Abstract] = []
-    complete = True
-    for node in nodes:
-        if type(node) is ast.Starred:
-            content = content_of(flow, flow.evaluate(node.value))
-            complete = complete and content.items is not None
-            items += [element_of(flow, content)] if content.items is None else content.items
-        else:
-            items.append(flow.evaluate(node))
-    return items, complete
 
 
 def item(flow: Flow, owner: Abstract, index: Abstract) -> Abstract:

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 from tensorsight.core.evidence import Event, EventKind, Evidence, Failure, Layer, Node, Stack
 from tensorsight.core.facts import TensorFacts
 from tensorsight.core.ops import Marker
-from tensorsight.static.flow.state import Changes, State
-from tensorsight.static.flow.values import (
+from tensorsight.static.domain.state import Changes, State
+from tensorsight.static.domain.values import (
     NOTHING,
     UNKNOWN,
     Abstract,
@@ -27,7 +27,7 @@ from tensorsight.static.flow.values import (
     Scope,
     Tensor,
 )
-from tensorsight.static.syntax import ParsedFile
+from tensorsight.static.syntax.tree import ParsedFile
 from tensorsight.static.usage import Usage, Use
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from tensorsight.static.environment import site_packages
 
-_HELPER = Path(__file__).with_name("lookup_jedi.py")
+_HELPER = Path(__file__).with_name("jedi_process.py")
 # jedi keeps every tree that it has parsed.
 _QUESTIONS_PER_PROCESS = 40
 

@@ -8,7 +8,7 @@ import warnings
 from tensorsight.core.files import UnreadableSource
 from tensorsight.core.findings import Related
 from tensorsight.core.source import Source
-from tensorsight.static.repairs import UNKNOWN, Draft
+from tensorsight.static.syntax.error_recovery import UNKNOWN, Draft
 
 __all__ = ["UNKNOWN", "parse"]
 

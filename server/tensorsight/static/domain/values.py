@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tensorsight.core.evidence import Layer, Node, Stack
 from tensorsight.core.facts import TensorFacts
-from tensorsight.static.syntax import Function, ParsedFile
+from tensorsight.static.syntax.tree import Function, ParsedFile
 
 Abstract = Any
 

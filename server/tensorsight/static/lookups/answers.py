@@ -7,8 +7,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
-from tensorsight.static.lookup_bases import BaseFinder
-from tensorsight.static.lookup_callers import CallerFinder
+from tensorsight.static.lookups.base_classes import BaseFinder
+from tensorsight.static.lookups.callers import CallerFinder
 
 _Answer = TypeVar("_Answer")
 # Questions come in bursts. After one, jedi's process ends and gives its memory back.

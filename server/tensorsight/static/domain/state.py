@@ -10,7 +10,7 @@ from typing import Any
 from tensorsight.core.evidence import Node
 from tensorsight.core.facts import TensorFacts
 from tensorsight.core.ops import Marker
-from tensorsight.static.flow.values import (
+from tensorsight.static.domain.values import (
     FLOAT,
     INT,
     NOTHING,

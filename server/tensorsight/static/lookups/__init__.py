@@ -1,0 +1,1 @@
+"""Searches of other files and installed libraries, which are too slow for a keystroke."""
