@@ -11,8 +11,8 @@ import pytest
 from tensorsight.cli.main import main
 from tensorsight.core.files import MAX_SOURCE_BYTES, read_source
 from tensorsight.engine.engine import Engine
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.run import Site
+from tensorsight.rules.context import Site
+from tensorsight.rules.fixes import edits
 from tensorsight.static.syntax.tree import ParsedFile
 from tests.cli.running import STATIC_FAULT, tensorsight
 

@@ -14,7 +14,7 @@ from tensorsight.core.shifts import Shift
 from tensorsight.core.source import Source, Span
 from tensorsight.engine.results import DEVICE_NAMES, TensorView, TraceReport
 from tensorsight.engine.views import Views
-from tensorsight.rules.support.places import LOOPS
+from tensorsight.rules.queries.places import LOOPS
 from tensorsight.static.syntax.tree import ParsedFile
 
 _REMARKS = re.compile(r"(?:[ \t]*(?:#[^\r\n]*)?[\r\n])*(?:[ \t]*#[^\r\n]*)?")

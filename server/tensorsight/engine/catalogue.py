@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorsight.rules.registry import rules_by_name
-from tensorsight.rules.support.rule import Rule
+from tensorsight.rules.rule import Rule
 
 __all__ = ["Rule", "all_rules", "find_rule"]
 

@@ -16,8 +16,8 @@ from tensorsight.core.source import Source
 from tensorsight.core.trace import Trace
 from tensorsight.engine import ignores, judge
 from tensorsight.engine.projects import Projects
+from tensorsight.rules.context import Context
 from tensorsight.rules.registry import rules_by_name
-from tensorsight.rules.support.run import Run
 from tensorsight.static.analysis import analyse
 from tensorsight.static.domain.machine import Project
 from tensorsight.static.lookups.answers import Lookups
@@ -73,7 +73,9 @@ class Checker:
         root, python, generation = self.projects.of(path).root, self.python_for(path), self.lookups.generation
         project = Project(root, self.workspace.file, lambda name: self.lookups.torch_base(name, root, python))
         analysis = analyse(self.workspace.file(path), project)
-        findings = judge.judge(Run(self.workspace, analysis.evidence, analysis.usage, python), self.notify)
+        findings = judge.judge(
+            Context(self.workspace, analysis.evidence, analysis.usage, python), self.notify
+        )
         sources = {file.path: file.source for file in (analysis.file, *analysis.read)}
         return Checked(findings, Evidence(values=analysis.evidence.values), sources, generation)
 
@@ -84,12 +86,12 @@ class Checker:
             return False
 
     def with_trace(self, paths: list[str], trace: Trace) -> list[Finding]:
-        run = Run(self.workspace, trace.evidence, Usage(), self.python_for(paths[0]), trace)
+        context = Context(self.workspace, trace.evidence, Usage(), self.python_for(paths[0]), trace)
         static: list[Finding] = []
         for path in paths:
             with suppress(UnreadableSource):
                 static += self.checked(path).findings
-        return self.reported(paths, judge.merge(judge.judge(run, self.notify), static, [trace]), [trace])
+        return self.reported(paths, judge.merge(judge.judge(context, self.notify), static, [trace]), [trace])
 
     def reported(
         self, paths: Iterable[str], findings: list[Finding], traces: Sequence[Trace] = ()

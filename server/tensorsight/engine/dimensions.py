@@ -14,7 +14,7 @@ from tensorsight.core.evidence import Node, Value
 from tensorsight.core.ops import Marker
 from tensorsight.core.source import Source, Span
 from tensorsight.core.trace import Trace
-from tensorsight.rules.support.provenance import batch_dim, size_path
+from tensorsight.rules.queries.provenance import batch_dim, size_path
 from tensorsight.static.syntax.tree import ParsedFile
 
 _READS_SIZES = re.compile(r"=.*\.(shape|size\()")

@@ -9,7 +9,7 @@ from tensorsight.core.findings import Finding, Fix
 from tensorsight.core.source import Edit, Source, Span
 from tensorsight.rules import unused_ignore
 from tensorsight.rules.registry import rules_by_name
-from tensorsight.rules.support.rule import Fault
+from tensorsight.rules.rule import Fault
 from tensorsight.static.syntax.tree import ParsedFile
 
 _UNUSED = unused_ignore.check

@@ -9,18 +9,20 @@ from typing import cast
 from tensorsight.core.findings import Finding, Severity
 from tensorsight.core.settings import Settings
 from tensorsight.core.trace import Trace
+from tensorsight.rules.context import Context
 from tensorsight.rules.registry import rules_by_name
-from tensorsight.rules.support.run import Run
 
 
-def judge(run: Run, notify: Callable[[str], None]) -> list[Finding]:
+def judge(context: Context, notify: Callable[[str], None]) -> list[Finding]:
     """The findings of every rule, selected or not: one that is off still claims its failures."""
     findings = []
     for rule in rules_by_name().values():
-        if rule.reads not in ("both", "trace" if run.trace else "source"):
+        if rule.reads not in ("both", "trace" if context.trace else "source"):
             continue
         try:
-            findings += [rule.finding(fault, "trace" if run.trace else "static") for fault in rule.check(run)]
+            findings += [
+                rule.finding(fault, "trace" if context.trace else "static") for fault in rule.check(context)
+            ]
         except Exception as error:
             notify(f"internal error in the rule {rule.name}: {type(error).__name__}: {error}")
     return findings

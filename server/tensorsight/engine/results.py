@@ -13,7 +13,6 @@ from tensorsight.core.source import Source, Span
 from tensorsight.core.trace import Trace
 from tensorsight.engine.dimensions import Dimensions
 from tensorsight.engine.stop_reasons import reason_for
-from tensorsight.rules.support.run import place
 
 DEVICE_NAMES = {"cuda": "CUDA", "simulated": "simulated CUDA", "cpu": "the CPU"}
 
@@ -121,3 +120,7 @@ class TraceReport:
         ):
             return f"partly {where}: {found}"
         return f"partly {where}: {f'{found}; ' if count else ''}{self.reason}"
+
+
+def place(span: Span) -> str:
+    return f"{os.path.basename(span.path)}:{span.line}"

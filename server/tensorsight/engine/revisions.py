@@ -8,7 +8,7 @@ from dataclasses import replace
 from tensorsight.core.findings import Finding, Fix, Related
 from tensorsight.core.shifts import Shift
 from tensorsight.core.source import Edit, Span
-from tensorsight.rules.support.run import place
+from tensorsight.engine.results import place
 from tensorsight.static.workspace import Workspace
 
 

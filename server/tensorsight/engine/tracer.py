@@ -18,10 +18,9 @@ from tensorsight.core.trace import Trace, TraceRequest
 from tensorsight.engine.checker import Checker
 from tensorsight.engine.dimensions import Dimensions
 from tensorsight.engine.projects import Project
-from tensorsight.engine.results import EarlierCall, TraceReport
+from tensorsight.engine.results import EarlierCall, TraceReport, place
 from tensorsight.engine.stop_reasons import reason_for
 from tensorsight.engine.verification import Outcome, Verifier
-from tensorsight.rules.support.run import place
 from tensorsight.static.workspace import Workspace
 from tensorsight.tracing import targets
 from tensorsight.tracing.client import WorkerClient

@@ -12,9 +12,8 @@ from tensorsight.core.evidence import Evidence, Node, Value
 from tensorsight.core.facts import TensorFacts
 from tensorsight.core.source import Source, Span
 from tensorsight.engine.dimensions import Dimensions
-from tensorsight.engine.results import TensorView
-from tensorsight.rules.support.provenance import device_path, dtype_path, last_placed, numpy_dtype
-from tensorsight.rules.support.run import place
+from tensorsight.engine.results import TensorView, place
+from tensorsight.rules.queries.provenance import device_path, dtype_path, last_placed, numpy_dtype
 from tensorsight.static.syntax.tree import ParsedFile
 
 _USUAL_DTYPES = (None, "float32", "int64", "bool")

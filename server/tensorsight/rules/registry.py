@@ -7,7 +7,7 @@ import pkgutil
 from functools import cache
 
 from tensorsight import rules
-from tensorsight.rules.support.rule import Rule
+from tensorsight.rules.rule import Rule
 
 
 @cache

@@ -1,17 +1,25 @@
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
-from tensorsight.rules.support.failures import headline, symptom
-from tensorsight.rules.support.remedies import remedies
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, note
+from tensorsight.core.error_texts import ErrorText
+from tensorsight.core.evidence import Failure, Node
+from tensorsight.core.findings import Fix
+from tensorsight.core.ops import CONVERSIONS
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.imports import spell
+from tensorsight.rules.queries.failures import symptom
+from tensorsight.rules.queries.provenance import numpy_dtype
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import headline, note
 
 _OPERANDS_SHOWN = 4
 
 
 @rule("torch-error", "error", "trace", generality=2)
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """An exception from torch that no other rule explains.
 
     The finding quotes torch's message, gives the facts of each operand, and links to where each
@@ -29,11 +37,11 @@ def check(run: Run) -> Iterator[Fault]:
     factor = torch.linalg.cholesky(torch.eye(3))
     ```
     """
-    for failure in run.evidence.failures:
+    for failure in context.evidence.failures:
         call = failure.call
         stack = call.stack if failure.in_backward and call and call.stack else failure.stack
         operands = [
-            (run.name_of(operand, stack, f"operand {at + 1}"), operand)
+            (context.name_of(operand, stack, f"operand {at + 1}"), operand)
             for at, operand in enumerate(call.inputs[:_OPERANDS_SHOWN] if call else ())
         ]
         places = stack or next((operand.stack for _, operand in operands if operand.stack), ())
@@ -46,6 +54,49 @@ def check(run: Run) -> Iterator[Fault]:
             f"{failure.error}: {headline(failure)}" + (f" ({facts})" if facts else ""),
             "its gradient fails" if failure.in_backward else "fails here",
             [note(failure.stack, "backward() fails here"), *related],
-            list(remedies(run, failure)) if failure.stack and not failure.in_backward else [],
+            list(_common_fixes(context, failure)) if failure.stack and not failure.in_backward else [],
             symptom(failure),
         )
+
+
+def _common_fixes(context: Context, failure: Failure) -> Iterator[Fix | None]:
+    """Edits that often fix a failing call. Only those that a re-trace confirms are shown."""
+    site, call = context.site(failure.stack[0]), failure.call
+    if isinstance(site.node, ast.Assign) and ErrorText.NOT_A_PARAMETER.found_in(failure.message):
+        yield _wrapped(site.to(site.node.value), "torch.nn.Parameter")
+    if not isinstance(site.node, ast.Call):
+        return
+    for flag in ErrorText.SUGGESTED_FLAG.findall(failure.message)[:2]:
+        name, value = flag.groups()
+        yield edits.fix(f"pass `{name}={value}`", edits.set_keyword(site, name, value))
+    given = [site.to(item) for item in site.node.args]
+    if call and call.op in CONVERSIONS and given:
+        yield from _conversions(site, given[0], call)
+    if ErrorText.NOT_A_TENSOR.found_in(failure.message):
+        plain = (
+            item
+            for item in given
+            if not context.values_at(item.span) and not isinstance(item.node, ast.Constant)
+        )
+        yield from (_wrapped(item, "torch.as_tensor") for item in plain)
+    if call and call.op == "LSTM" and (state := call.operand("1", "hx")):
+        if used := context.expression_for(state, failure.stack):
+            zeros, imports = spell(site.file, "torch.zeros_like")
+            yield edits.fix("add a cell state", edits.wrap(used, "(", f", {zeros}({used.text}))"), imports)
+
+
+def _conversions(site: Site, data: Site, call: Node) -> Iterator[Fix | None]:
+    if call.inputs and isinstance(site.node, ast.Call):
+        stack, imports = spell(site.file, "torch.stack")
+        yield edits.fix(
+            "join the tensors with `stack`", edits.replace(site, f"{stack}({data.text})"), imports
+        )
+    elif numpy_dtype(call) == "object":
+        yield edits.fix("convert the array to float32", edits.append(data, '.astype("float32")'))
+    elif numpy_dtype(call):
+        yield edits.fix("copy the array", edits.append(data, ".copy()"), safety="safe")
+
+
+def _wrapped(site: Site, function: str) -> Fix | None:
+    name, imports = spell(site.file, function)
+    return edits.fix(f"wrap {site.quoted('it')} in `{name}`", edits.wrap(site, f"{name}(", ")"), imports)

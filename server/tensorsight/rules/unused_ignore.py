@@ -8,12 +8,12 @@ from tensorsight.core.comments import WORDS, Directive, Name
 from tensorsight.core.findings import Fix
 from tensorsight.core.settings import did_you_mean
 from tensorsight.core.source import Edit, Source, Span
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run
+from tensorsight.rules.context import Context
+from tensorsight.rules.rule import Fault, rule
 
 
 @rule("unused-ignore", "hint", "source")
-def check(run: Run) -> Sequence[Fault]:
+def check(context: Context) -> Sequence[Fault]:
     """A `# tensorsight:` comment has no effect.
 
     It ignores a rule that finds nothing on its line, names a rule that does not exist, or cannot be

@@ -7,14 +7,14 @@ from tensorsight.rules.api.guards import is_fallback, is_guarded
 from tensorsight.rules.api.mentions import Finder
 from tensorsight.rules.api.releases import reached, title
 from tensorsight.rules.api.rewrites import replacement_fix
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run
+from tensorsight.rules.context import Context
+from tensorsight.rules.rule import Fault, rule
 
 _FINDER = Finder(CHANGES)
 
 
 @rule("deprecated-api", "hint", "source")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A function or module is used that the installed torch or torchvision has deprecated.
 
     It works today, and a later release may drop it. Code behind a version test, `hasattr` or a `try` is
@@ -32,11 +32,11 @@ def check(run: Run) -> Iterator[Fault]:
     scaler = torch.amp.GradScaler("cuda", enabled=False)
     ```
     """
-    for mention in _FINDER.mentions(run):
+    for mention in _FINDER.mentions(context):
         site, _, change, _ = mention
-        if not change.deprecated or not reached(run, mention.package, change.deprecated):
+        if not change.deprecated or not reached(context, mention.package, change.deprecated):
             continue
-        if mention.raises(run) or mention.is_internal or is_guarded(site) or is_fallback(site):
+        if mention.raises(context) or mention.is_internal or is_guarded(site) or is_fallback(site):
             continue
         message = f"`{change.name}` is deprecated since {title(mention.package, change.deprecated)}"
         if change.removed:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
-from tensorsight.rules.support.run import Site
+from tensorsight.rules.context import Site
 
 _CATCHES = re.compile(
     r"\b(Import|ModuleNotFound|Attribute|Runtime|Type|Unpickling)Error\b|\b(Base)?Exception\b"

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from tensorsight.rules.api.guards import is_guarded
 from tensorsight.rules.api.releases import reached
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import argument
 
 # Where `use_reentrant` may be given by position.
@@ -15,7 +15,7 @@ _CHECKPOINTS = {"torch.utils.checkpoint.checkpoint": None, "torch.utils.checkpoi
 
 
 @rule("implicit-use-reentrant", "hint", "source")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """`checkpoint` is called without `use_reentrant`.
 
     torch warns about it and picks the reentrant variant, which gives the checkpointed layers no gradient
@@ -37,13 +37,13 @@ def check(run: Run) -> Iterator[Fault]:
     hidden = checkpoint(nn.Linear(4, 4), torch.randn(2, 4), use_reentrant=False)
     ```
     """
-    for file, call, name in run.usage.calls:
+    for file, call, name in context.usage.calls:
         if name not in _CHECKPOINTS or not isinstance(call, ast.Call):
             continue
         if argument(call, _CHECKPOINTS[name], "use_reentrant") or any(not item.arg for item in call.keywords):
             continue
         site = Site(file, call)
-        if reached(run, "torch", (2, 1)) and not is_guarded(site):
+        if reached(context, "torch", (2, 1)) and not is_guarded(site):
             fixes = [
                 edits.fix("pass `use_reentrant=False`", edits.set_keyword(site, "use_reentrant", "False")),
                 edits.fix(

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from tensorsight.core.findings import Related
 from tensorsight.rules.api.guards import is_guarded
 from tensorsight.rules.api.releases import reached
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import argument, called_name
 
 _MODULE_METHODS = frozenset({"eval", "train", "parameters", "named_parameters", "state_dict", "children"})
@@ -18,7 +18,7 @@ _ALLOWS_CLASSES = re.compile(r"safe_globals|TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD|tor
 
 
 @rule("implicit-weights-only", "hint", "source")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """`torch.load` is left to a default of `weights_only` that is unsafe, or that cannot load the file.
 
     Before torch 2.6 it unpickles anything, so a file from someone else can run code. Since 2.6 it loads
@@ -40,15 +40,15 @@ def check(run: Run) -> Iterator[Fault]:
     model.eval()
     ```
     """
-    for file, call, name in run.usage.calls:
-        if name != "torch.load" or not isinstance(call, ast.Call) or not reached(run, "torch", (1, 13)):
+    for file, call, name in context.usage.calls:
+        if name != "torch.load" or not isinstance(call, ast.Call) or not reached(context, "torch", (1, 13)):
             continue
         if argument(call, 2, "pickle_module", "weights_only") or any(not item.arg for item in call.keywords):
             continue
         site = Site(file, call)
         use = _use_as_module(site)
         trust = edits.fix("trust the file", edits.set_keyword(site, "weights_only", "False"))
-        if not reached(run, "torch", (2, 6)):
+        if not reached(context, "torch", (2, 6)):
             restrict = edits.fix("load tensors only", edits.set_keyword(site, "weights_only", "True"))
             message = "before torch 2.6, `torch.load` runs any code in the file unless `weights_only=True`"
             if not is_guarded(site):

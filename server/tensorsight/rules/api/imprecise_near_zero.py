@@ -4,16 +4,17 @@ import ast
 from collections.abc import Iterator
 
 from tensorsight.core.source import Edit
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.imports import spell
+from tensorsight.rules.rule import Fault, rule
 
 _LOGS = frozenset({"torch.log", "torch.Tensor.log"})
 _EXPS = frozenset({"torch.exp", "torch.Tensor.exp"})
 
 
 @rule("imprecise-near-zero", "hint", "source")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """`log(1 + x)` or `exp(x) - 1` is written out, which loses the digits of a small `x`.
 
     In float32, `1 + 1e-8` is 1, so the logarithm is 0. `log1p` and `expm1` never form that sum.
@@ -30,7 +31,7 @@ def check(run: Run) -> Iterator[Fault]:
     growth = torch.log1p(torch.rand(4))
     ```
     """
-    for file, call, name in run.usage.calls:
+    for file, call, name in context.usage.calls:
         if (name in _LOGS or name in _EXPS) and isinstance(call, ast.Call) and not call.keywords:
             site = Site(file, call)
             if fault := _log(site, call) if name in _LOGS else _exp(site):
@@ -70,7 +71,7 @@ def _sibling(site: Site, name: str) -> tuple[str, list[Edit]]:
     match site.node:
         case ast.Call(func=ast.Attribute(value=owner)):
             return f"{edits.atom(site.to(owner))}.{name}", []
-    return edits.spell(site.file, f"torch.{name}")
+    return spell(site.file, f"torch.{name}")
 
 
 def _fault(site: Site, better: str, text: str, imports: list[Edit]) -> Fault:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from tensorsight.core.findings import Fix
 from tensorsight.rules.api.guards import is_guarded
 from tensorsight.rules.api.releases import reached
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import argument
 
 _MODELS = "torchvision.models."
@@ -33,7 +33,7 @@ _WEIGHTS = {
 
 
 @rule("legacy-pretrained", "hint", "source")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A torchvision model is built with `pretrained=`, which `weights=` replaced in torchvision 0.13.
 
     The fix names the weights that `pretrained=True` loads. `weights="DEFAULT"` may be better ones, which
@@ -55,12 +55,12 @@ def check(run: Run) -> Iterator[Fault]:
     backbone = models.resnet50(weights="IMAGENET1K_V1")
     ```
     """
-    for file, call, name in run.usage.calls:
+    for file, call, name in context.usage.calls:
         if not name.startswith(_MODELS) or not isinstance(call, ast.Call):
             continue
         for keyword in call.keywords:
             site = Site(file, keyword)
-            if keyword.arg in _KEYWORDS and reached(run, "torchvision", (0, 13)) and not is_guarded(site):
+            if keyword.arg in _KEYWORDS and reached(context, "torchvision", (0, 13)) and not is_guarded(site):
                 message = (
                     f"`{keyword.arg}` is deprecated since torchvision 0.13: use `{_KEYWORDS[keyword.arg]}`"
                 )

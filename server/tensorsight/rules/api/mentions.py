@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tensorsight.rules.api.changes import Change
 from tensorsight.rules.api.releases import package_of, reached
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
 
 
 class Mention(NamedTuple):
@@ -36,8 +36,8 @@ class Mention(NamedTuple):
         folders = Path(self.site.file.path).parents
         return any(folder.name == self.package and (folder / "version.py").exists() for folder in folders)
 
-    def raises(self, run: Run) -> bool:
-        is_gone = reached(run, self.package, self.change.removed)
+    def raises(self, context: Context) -> bool:
+        is_gone = reached(context, self.package, self.change.removed)
         return is_gone and (self.call is not None or not self.change.stub)
 
 
@@ -47,18 +47,18 @@ class Finder:
         # Nearly every name is looked up again and again, and is in no table.
         self._change_of = lru_cache(maxsize=8192)(self._look_up)
 
-    def mentions(self, run: Run) -> Iterator[Mention]:
+    def mentions(self, context: Context) -> Iterator[Mention]:
         """A name that is imported is reported once, at the import, unless each call needs its own fix."""
         imports = [
             Mention(Site(file, alias), name, change)
-            for file, alias, name in run.usage.imports
+            for file, alias, name in context.usage.imports
             if (change := self._change_of(name))
         ]
         imported = {mention.change.name for mention in imports}
         used = set()
-        for mention in self._uses(run):
+        for mention in self._uses(context):
             change, is_alias = mention.change, isinstance(mention.site.node, ast.Name)
-            fails_on_import = not change.stub and reached(run, mention.package, change.removed)
+            fails_on_import = not change.stub and reached(context, mention.package, change.removed)
             if fails_on_import and any(f"{change.name}.".startswith(f"{name}.") for name in imported):
                 continue
             if is_alias and (
@@ -70,13 +70,13 @@ class Finder:
             yield mention
         yield from (mention for mention in imports if mention.change.name not in used)
 
-    def _uses(self, run: Run) -> Iterator[Mention]:
+    def _uses(self, context: Context) -> Iterator[Mention]:
         calls = {
             call.func: (file, call, name)
-            for file, call, name in run.usage.calls
+            for file, call, name in context.usage.calls
             if self._change_of(name) and isinstance(call, ast.Call)
         }
-        named = {node: (file, name) for file, node, name in run.usage.references if self._change_of(name)}
+        named = {node: (file, name) for file, node, name in context.usage.references if self._change_of(name)}
         named.update((node, (file, name)) for node, (file, _, name) in calls.items())
         for whole, (file, name) in named.items():
             change, node = self._change_of(name), whole

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorsight.rules.support.run import Run
+from tensorsight.rules.context import Context
 
 Release = tuple[int, int]
 
@@ -12,11 +12,11 @@ def package_of(name: str) -> str:
     return "torchvision" if name.startswith("torchvision") else "torch"
 
 
-def reached(run: Run, package: str, release: Release | None) -> bool:
+def reached(context: Context, package: str, release: Release | None) -> bool:
     """Whether the project has this release or a later one. An unknown version counts as the newest."""
     if release is None:
         return False
-    version = run.version(package)
+    version = context.version(package)
     return version is None or (version.major, version.minor) >= release
 
 

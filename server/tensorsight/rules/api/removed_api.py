@@ -7,14 +7,14 @@ from tensorsight.rules.api.guards import is_guarded
 from tensorsight.rules.api.mentions import Finder
 from tensorsight.rules.api.releases import title
 from tensorsight.rules.api.rewrites import replacement_fix
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run
+from tensorsight.rules.context import Context
+from tensorsight.rules.rule import Fault, rule
 
 _FINDER = Finder(CHANGES)
 
 
 @rule("removed-api", "error", "source")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A function or module is used that the installed torch or torchvision no longer has.
 
     Code behind a version test, `hasattr` or a `try` that catches the failure is left alone. Where the
@@ -32,10 +32,10 @@ def check(run: Run) -> Iterator[Fault]:
     values, vectors = torch.linalg.eigh(torch.eye(3), UPLO="U")
     ```
     """
-    for mention in _FINDER.mentions(run):
+    for mention in _FINDER.mentions(context):
         site, _, change, call = mention
-        if change.removed and mention.raises(run) and not is_guarded(site):
-            installed = run.version(mention.package)
+        if change.removed and mention.raises(context) and not is_guarded(site):
+            installed = context.version(mention.package)
             message = f"`{change.name}` was removed in {title(mention.package, change.removed)}"
             message += f" (this project has {installed.public})" if installed else ""
             yield Fault(

@@ -7,9 +7,10 @@ import ast
 from tensorsight.core.findings import Fix
 from tensorsight.rules.api.changes import Form
 from tensorsight.rules.api.mentions import Mention
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.edits import Edits
-from tensorsight.rules.support.run import Site
+from tensorsight.rules.context import Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.edits import Edits
+from tensorsight.rules.fixes.imports import spell
 
 
 def replacement_fix(mention: Mention) -> Fix | None:
@@ -56,7 +57,7 @@ def _spell(mention: Mention) -> tuple[str, Edits]:
     module, _, last = change.replacement.rpartition(".")
     if isinstance(site.node, ast.Attribute) and module == change.name.rpartition(".")[0]:
         return f"{site.to(site.node.value).text}.{last}", []
-    return edits.spell(site.file, change.replacement)
+    return spell(site.file, change.replacement)
 
 
 def _arguments(mention: Mention) -> dict[str, ast.expr] | None:
@@ -92,8 +93,8 @@ def _fits(form: Form, given: dict[str, ast.expr]) -> bool:
 
 def _rewrite(mention: Mention, call: Site, form: Form, given: dict[str, ast.expr]) -> Edits:
     new, imports = _spell(mention)
-    module, more = edits.spell(call.file, mention.change.replacement.rpartition(".")[0])
-    torch, torch_import = edits.spell(call.file, "torch")
+    module, more = spell(call.file, mention.change.replacement.rpartition(".")[0])
+    torch, torch_import = spell(call.file, "torch")
     sites = {name: call.to(node) for name, node in given.items()}
     text = form.template.format_map(
         {

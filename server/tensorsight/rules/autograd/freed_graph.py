@@ -6,18 +6,17 @@ from dataclasses import replace
 
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Related
-from tensorsight.core.suspects import (
-    FreedGraph,
-)
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.failures import suspects, symptom
-from tensorsight.rules.support.places import LOOPS, common_level, enclosing, moved
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site, note
+from tensorsight.core.suspects import FreedGraph
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.failures import suspects, symptom
+from tensorsight.rules.queries.places import LOOPS, common_level, enclosing
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import note
 
 
 @rule("freed-graph", "error", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """Backward runs through a part of the graph that an earlier backward has freed.
 
     It happens when a state is carried from one step to the next without `detach`, when something
@@ -41,53 +40,63 @@ def check(run: Run) -> Iterator[Fault]:
         state.sum().backward()
     ```
     """
-    for failure in run.evidence.failures:
+    for failure in context.evidence.failures:
         for _, stale in suspects(failure, FreedGraph):
             assert failure.call
-            if stale.stack and (fault := _explain(run, failure, failure.call, stale)):
+            if stale.stack and (fault := _explain(context, failure, failure.call, stale)):
                 related = [*fault.related, note(failure.stack, "backward() fails here")]
                 yield replace(fault, related=related, symptom=symptom(failure))
 
 
-def _explain(run: Run, failure: Failure, user: Node, stale: Node) -> Fault | None:
-    name = run.name_of(stale, user.stack)
-    if carried := _carrier(run, user, stale):
+def _explain(context: Context, failure: Failure, user: Node, stale: Node) -> Fault | None:
+    name = context.name_of(stale, user.stack)
+    if carried := _carrier(context, user, stale):
         statement, target = carried
         text = target.text
         detached = (
-            f"{text}.detach()" if run.values_at(target.span) else f"tuple(part.detach() for part in {text})"
+            f"{text}.detach()"
+            if context.values_at(target.span)
+            else f"tuple(part.detach() for part in {text})"
         )
         is_loss = stale.facts.shape == ()
-        late = common_level(run, (statement.span,), failure.stack) if is_loss else None
+        late = common_level(context, (statement.span,), failure.stack) if is_loss else None
         fix = edits.insert_after(late[1] if late else statement, f"{text} = {detached}")
         fixes = [edits.fix(f"detach `{text}` between steps", fix)]
-        if run.values_at(target.span) and (
-            used := run.expression_for(stale, (statement.span,)) or run.expression_for(stale, user.stack)
+        if context.values_at(target.span) and (
+            used := context.expression_for(stale, (statement.span,))
+            or context.expression_for(stale, user.stack)
         ):
             fixes.insert(0, edits.fix(f"detach `{text}` from the last step", edits.append(used, ".detach()")))
         message = f"`{text}` carries the last step's graph into this one, and that graph has been freed"
         return Fault(statement.span, message, "carried between steps", fixes=fixes)
     uses = [
-        site for depth in range(len(user.stack)) if (site := run.expression_for(stale, user.stack[depth:]))
+        site
+        for depth in range(len(user.stack))
+        if (site := context.expression_for(stale, user.stack[depth:]))
     ]
     detach = edits.fix(f"detach {name} here", edits.append(uses[-1], ".detach()")) if uses else None
-    backwards = [event for event in run.training.of_kind("backward") if event.stack != failure.stack]
-    level = common_level(run, stale.stack, failure.stack)
+    backwards = [event for event in context.training.of_kind("backward") if event.stack != failure.stack]
+    level = common_level(context, stale.stack, failure.stack)
     loop = level and enclosing(level[1], *LOOPS)
     if level and loop and not loop.span.contains(level[0].span):
         first = loop.to(getattr(loop.node, "body")[0])  # noqa: B009
-        fixes = [edits.fix("compute it in every step", moved(level[0], first, after=False)), detach]
+        fixes = [
+            edits.fix("compute it in every step", edits.move_statement(level[0], first, after=False)),
+            detach,
+        ]
         message = f"{name} is computed once, but its graph is freed by the loop's first backward"
         return Fault(
             level[0].span, message, "computed before the loop", [note(user.stack, "used here")], fixes
         )
     if not backwards or not backwards[-1].stack:
         return None
-    earlier = run.site(backwards[-1].stack[0])
+    earlier = context.site(backwards[-1].stack[0])
     retain = edits.fix(
         "keep the graph in the first backward", edits.set_keyword(earlier, "retain_graph", "True")
     )
-    later = run.training.events[len(run.training.events) - run.training.events[::-1].index(backwards[-1]) :]
+    later = context.training.events[
+        len(context.training.events) - context.training.events[::-1].index(backwards[-1]) :
+    ]
     stepped = any(event.kind == "step" for event in later)
     message = f"{name} is part of two backward passes, and the first frees its graph"
     span = uses[-1].span if uses and stepped else earlier.span
@@ -95,10 +104,10 @@ def _explain(run: Run, failure: Failure, user: Node, stale: Node) -> Fault | Non
     return Fault(span, message, "", related, [detach, retain] if stepped else [retain, detach])
 
 
-def _carrier(run: Run, user: Node, stale: Node) -> tuple[Site, Site] | None:
+def _carrier(context: Context, user: Node, stale: Node) -> tuple[Site, Site] | None:
     """The outermost assignment that reads the variable it assigns, and both made and used the tensor."""
     for span in reversed(stale.stack):
-        statement = run.site(span).statement
+        statement = context.site(span).statement
         if not any(statement.span.contains(at) for at in user.stack):
             continue
         targets = getattr(statement.node, "targets", None) or [getattr(statement.node, "target", None)]

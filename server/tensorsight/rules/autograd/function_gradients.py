@@ -8,19 +8,20 @@ from tensorsight.core.evidence import Gradients, Node
 from tensorsight.core.facts import INTEGER_DTYPES
 from tensorsight.core.shapes import product
 from tensorsight.core.source import Edit
-from tensorsight.rules.support import edits, sizes
-from tensorsight.rules.support.casts import retype_at_origin
-from tensorsight.rules.support.failures import fails_here, symptom
-from tensorsight.rules.support.functions import function_classes, method_of, parts_of, returns_of
-from tensorsight.rules.support.layouts import shape_text
-from tensorsight.rules.support.provenance import dtype_path, last_placed
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site, note
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.casts import retype_at_origin
+from tensorsight.rules.queries.failures import symptom
+from tensorsight.rules.queries.functions import function_classes, method_of, parts_of, returns_of
+from tensorsight.rules.queries.places import tensors_in_scope
+from tensorsight.rules.queries.provenance import dtype_path, last_placed
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import fails_here, note, shape_text
 from tensorsight.static.syntax.tree import Function, called_name
 
 
 @rule("function-gradients", "error", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A custom `autograd.Function` returns the wrong gradients.
 
     `backward` must return one value for each argument of `forward`, each with its argument's shape.
@@ -57,12 +58,12 @@ def check(run: Run) -> Iterator[Fault]:
     Scale.apply(torch.ones(3, requires_grad=True), 2).sum().backward()
     ```
     """
-    for cls, forward, backward in function_classes(run):
+    for cls, forward, backward in function_classes(context):
         yield from _from_source(cls, forward, backward)
-    failures = {item.call.stack: item for item in run.evidence.failures if item.in_backward and item.call}
-    for record in run.evidence.gradients:
+    failures = {item.call.stack: item for item in context.evidence.failures if item.in_backward and item.call}
+    for record in context.evidence.gradients:
         failure = failures.get(record.function.stack)
-        for fault in _from_trace(run, record):
+        for fault in _from_trace(context, record):
             related = [
                 note(record.function.stack, "the Function is applied here"),
                 (failure and fails_here(failure)) or None,
@@ -109,8 +110,8 @@ def _dropped(site: Site) -> Fault:
     return Fault(site.span, message, "the gradient ends here", severity="warning")
 
 
-def _from_trace(run: Run, record: Gradients) -> Iterator[Fault]:
-    place = run.site(record.backward)
+def _from_trace(context: Context, record: Gradients) -> Iterator[Fault]:
+    place = context.site(record.backward)
     backward = place.node if isinstance(place.node, Function) else place.file.function_of(place.node)
     if backward is None or not returns_of(backward):
         return
@@ -130,21 +131,21 @@ def _from_trace(run: Run, record: Gradients) -> Iterator[Fault]:
             message = f"`{parameter.arg}` is ignored, but the loss depends on the output that it belongs to"
             yield Fault(site.to(parameter).span, message, "never read", severity="warning")
     for wanted, given in pairs:
-        if given and given.stack and (fault := _misfit(run, wanted, given)):
+        if given and given.stack and (fault := _misfit(context, wanted, given)):
             yield fault
 
 
-def _misfit(run: Run, wanted: Node, given: Node) -> Fault | None:
-    shape, name = wanted.facts.shape or (), run.name_of(given, (), "a gradient")
+def _misfit(context: Context, wanted: Node, given: Node) -> Fault | None:
+    shape, name = wanted.facts.shape or (), context.name_of(given, (), "a gradient")
     if given.facts.dtype in INTEGER_DTYPES:
         # The integers themselves are meant, such as indices. The fault is in backward taking their dtype.
-        function = run.site(given.stack[0]).file.function_of(run.site(given.stack[0]).node)
-        inside = run.site(given.stack[0]).file.span(function) if function else given.stack[0]
+        function = context.site(given.stack[0]).file.function_of(context.site(given.stack[0]).node)
+        inside = context.site(given.stack[0]).file.span(function) if function else given.stack[0]
         origin = last_placed(
             [node for node in dtype_path(given) if node.stack and inside.contains(node.stack[0])]
         )
         message = f"{name} is {given.facts.dtype}, so the gradient is rounded, mostly to zero"
-        fixes = list(retype_at_origin(run, origin, wanted.facts.dtype or "float32"))
+        fixes = list(retype_at_origin(context, origin, wanted.facts.dtype or "float32"))
         return Fault(origin.stack[0], message, "integer from here", fixes=fixes, severity="warning")
     own = given.facts.shape or ()
     # Autograd sums a gradient that is only broadcast wider than its argument.
@@ -152,8 +153,8 @@ def _misfit(run: Run, wanted: Node, given: Node) -> Fault | None:
         size in (1, other) for size, other in zip(shape[::-1], own[::-1], strict=False)
     ):
         return None
-    site, fixes = run.site(given.stack[0]), []
-    for other, node in sizes.tensors_in_scope(run, site):
+    site, fixes = context.site(given.stack[0]), []
+    for other, node in tensors_in_scope(context, site):
         if node.facts.shape == shape and product(own) == product(shape):
             fixes.append(
                 edits.fix(f"give it the shape of `{other}`", edits.append(site, f".reshape({other}.shape)"))

@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterator
 from tensorsight.core.evidence import Failure, Node, Stack
 from tensorsight.core.findings import Fix, Severity
 from tensorsight.core.ops import LIKE_FACTORIES, MOVES, NEW_FACTORIES, Marker, family
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.failures import failures_of, symptom
-from tensorsight.rules.support.places import gradient_mode_at
-from tensorsight.rules.support.provenance import SELECTING
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site, note
-from tensorsight.rules.support.training import parameter_ids
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.imports import spell
+from tensorsight.rules.queries.failures import failures_of, symptom
+from tensorsight.rules.queries.places import gradient_mode_at
+from tensorsight.rules.queries.provenance import SELECTING
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.training_events import parameter_ids
+from tensorsight.rules.wording import note
 from tensorsight.static.syntax.tree import argument, called_name
 
 _LINEAR = family("add sub mul div neg sum mean stack to float squeeze alias")
@@ -32,7 +34,7 @@ _REASONS = {
 
 
 @rule("graph-cut", "error", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """The graph is cut between the model and the loss, or one of the loss's terms.
 
     `argmax`, comparisons, integer casts, `.item()`, `.detach()`, NumPy and wrapping in
@@ -56,28 +58,28 @@ def check(run: Run) -> Iterator[Fault]:
     """
     failed = {
         call.inputs[0]: item
-        for item, call in failures_of(run, "other")
+        for item, call in failures_of(context, "other")
         if call.op in ("backward", "grad") and call.inputs
     }
     for root, failure in failed.items():
         if root.facts.requires_grad is False and (cut := _cut_behind(root)):
-            yield _fault(run, cut, "the loss has no gradient", failure.stack, failure)
-    for event in {event.nodes: event for event in run.training.of_kind("backward")}.values():
+            yield _fault(context, cut, "the loss has no gradient", failure.stack, failure)
+    for event in {event.nodes: event for event in context.training.of_kind("backward")}.values():
         for root in (node for node in event.nodes if node.facts.requires_grad is not False):
             for term in _constant_terms(root):
                 if (
                     (cut := _cut_behind(term))
                     and cut.grad_enabled
-                    and cut.inputs[0] not in _scalars_trained(run)
+                    and cut.inputs[0] not in _scalars_trained(context)
                 ):
-                    yield _fault(run, cut, "this term of the loss trains nothing", event.stack)
-            for cut in _hidden_cuts(run, root):
-                yield _fault(run, cut, "the layers before it are never trained", event.stack)
+                    yield _fault(context, cut, "this term of the loss trains nothing", event.stack)
+            for cut in _hidden_cuts(context, root):
+                yield _fault(context, cut, "the layers before it are never trained", event.stack)
 
 
-def _scalars_trained(run: Run) -> set[Node]:
+def _scalars_trained(context: Context) -> set[Node]:
     """`loss - loss.detach()` and its like use both forms on purpose."""
-    return {node for node in run.training.trained if node.facts.shape == ()}
+    return {node for node in context.training.trained if node.facts.shape == ()}
 
 
 def _constant_terms(root: Node) -> Iterator[Node]:
@@ -122,10 +124,10 @@ def _cut_behind(node: Node) -> Node | None:
     return None
 
 
-def _hidden_cuts(run: Run, root: Node) -> Iterator[Node]:
+def _hidden_cuts(context: Context, root: Node) -> Iterator[Node]:
     """Cuts that are the only way from the loss to parameters which an optimizer means to train."""
-    training = run.training
-    if not run.trace and any(
+    training = context.training
+    if not context.trace and any(
         node.op in (Marker.UNKNOWN, Marker.EITHER, Marker.FUNCTION) for node in training.trained
     ):
         return
@@ -136,27 +138,32 @@ def _hidden_cuts(run: Run, root: Node) -> Iterator[Node]:
         else set()
     )
     for node in root.ancestry() if starved else ():
-        deliberate = node.op in ("detach", "data") and node not in leaves_graph and not _moves_out(run, node)
+        deliberate = (
+            node.op in ("detach", "data") and node not in leaves_graph and not _moves_out(context, node)
+        )
         if _is_cut(node) and node.stack and node.grad_enabled and not deliberate:
             if any(parameter_ids(source.gradient_path()) & starved for source in node.inputs):
                 yield node
                 return
 
 
-def _moves_out(run: Run, node: Node) -> bool:
+def _moves_out(context: Context, node: Node) -> bool:
     return any(
-        user.op in _LEAVING_TORCH or (user.op in MOVES and _moves_out(run, user)) for user in run.users(node)
+        user.op in _LEAVING_TORCH or (user.op in MOVES and _moves_out(context, user))
+        for user in context.users(node)
     )
 
 
-def _fault(run: Run, cut: Node, effect: str, backward: Stack, failure: Failure | None = None) -> Fault:
-    site = run.site(cut.stack[0])
+def _fault(
+    context: Context, cut: Node, effect: str, backward: Stack, failure: Failure | None = None
+) -> Fault:
+    site = context.site(cut.stack[0])
     related = [note(backward, "backward() fails here" if failure else "backward() runs here")]
     severity: Severity = "error" if failure else "warning"
     ending = symptom(failure) if failure else None
     if not cut.grad_enabled:
-        mode = gradient_mode_at(run, cut.stack, "no_grad") or gradient_mode_at(
-            run, cut.stack, "inference_mode"
+        mode = gradient_mode_at(context, cut.stack, "no_grad") or gradient_mode_at(
+            context, cut.stack, "inference_mode"
         )
         fix = mode and edits.fix("compute with gradients", edits.rename(mode, "enable_grad"))
         message = f"the model runs with gradients off, so {effect}"
@@ -164,20 +171,20 @@ def _fault(run: Run, cut: Node, effect: str, backward: Stack, failure: Failure |
     reason = _REASONS.get(cut.op, f"gives {cut.facts.dtype or 'values'} with no gradient")
     message = f"`{cut.op}` {reason}, so {effect}"
     return Fault(
-        site.span, message, "the graph ends here", related, list(_fixes(run, cut, site)), ending, severity
+        site.span, message, "the graph ends here", related, list(_fixes(context, cut, site)), ending, severity
     )
 
 
-def _fixes(run: Run, cut: Node, site: Site) -> Iterator[Fix | None]:
-    source = run.expression_for(cut.inputs[0], cut.stack)
+def _fixes(context: Context, cut: Node, site: Site) -> Iterator[Fix | None]:
+    source = context.expression_for(cut.inputs[0], cut.stack)
     outer = site.file.parent(site.node)
     data = argument(site.node, 0) if isinstance(site.node, ast.Call) else None
     if (
         cut.op == "tensor"
         and isinstance(data, ast.List | ast.ListComp | ast.Tuple | ast.Name)
-        and not run.values_at(site.to(data).span)
+        and not context.values_at(site.to(data).span)
     ):
-        stack, imports = edits.spell(site.file, "torch.stack")
+        stack, imports = spell(site.file, "torch.stack")
         yield edits.fix(
             "join the tensors with `stack`", edits.replace(site, f"{stack}({site.to(data).text})"), imports
         )
@@ -188,7 +195,7 @@ def _fixes(run: Run, cut: Node, site: Site) -> Iterator[Fix | None]:
             f"use {source.quoted('the tensor')} itself", edits.replace(target, edits.atom(source))
         )
     elif source and cut.op == "argmax" and type(dim := cut.option("dim", "1")) is int:
-        arange, imports = edits.spell(site.file, "torch.arange")
+        arange, imports = spell(site.file, "torch.arange")
         scores = edits.atom(source)
         positions = f"{arange}({scores}.size({dim}), dtype={scores}.dtype, device={scores}.device)"
         expected = f"({scores}.softmax({dim}).movedim({dim}, -1) @ {positions})"

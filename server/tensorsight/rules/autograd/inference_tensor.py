@@ -3,19 +3,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorsight.core.ops import COPIES
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.failures import fails_here, failures_of, symptom
-from tensorsight.rules.support.places import gradient_mode_at
-from tensorsight.rules.support.provenance import KEEPING_VALUES, follow
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, note
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.failures import failures_of, symptom
+from tensorsight.rules.queries.places import gradient_mode_at
+from tensorsight.rules.queries.provenance import KEEPING_VALUES, follow
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import fails_here, note
 
 # Views of an inference tensor are such tensors too.
 _VIEWS = KEEPING_VALUES - COPIES
 
 
 @rule("inference-tensor", "error", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A tensor made under `inference_mode` is used in training.
 
     Such tensors keep no count of versions, so autograd cannot save them and they cannot be changed
@@ -37,7 +38,7 @@ def check(run: Run) -> Iterator[Fault]:
     nn.Linear(4, 2)(features).sum().backward()
     ```
     """
-    for failure, call in failures_of(run, "other"):
+    for failure, call in failures_of(context, "other"):
         bases = (
             follow(
                 node, lambda at: at.inputs[0] if at.op in _VIEWS and at.inputs and not at.inference else None
@@ -47,10 +48,10 @@ def check(run: Run) -> Iterator[Fault]:
         made = next((node for node in bases if node.inference and node.stack), None)
         if made is None or call.inference:
             continue
-        mode = gradient_mode_at(run, made.stack, "inference_mode")
+        mode = gradient_mode_at(context, made.stack, "inference_mode")
         yield Fault(
             mode.span if mode else made.stack[0],
-            f"{run.name_of(made)} is made under `inference_mode`, and then used in training",
+            f"{context.name_of(made)} is made under `inference_mode`, and then used in training",
             "its tensors cannot be trained with",
             [note(made.stack, "made here"), fails_here(failure)],
             [mode and edits.fix("use `no_grad` instead", edits.rename(mode, "no_grad"), safety="safe")],

@@ -2,14 +2,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.failures import failures_of, symptom
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, note
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.imports import spell
+from tensorsight.rules.queries.failures import failures_of, symptom
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import note
 
 
 @rule("inplace-on-leaf", "error", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A parameter, or a view of one, is changed in place while autograd is recording.
 
     Autograd cannot give a gradient to a leaf whose old values are gone, so torch refuses at once.
@@ -30,14 +32,14 @@ def check(run: Run) -> Iterator[Fault]:
         layer.bias[0] = -2.0
     ```
     """
-    for failure, call in failures_of(run, "other"):
+    for failure, call in failures_of(context, "other"):
         leaf = (
             call.inputs[0].trainable_leaf() if call.in_place and call.inputs and call.grad_enabled else None
         )
         if leaf is None or not failure.stack:
             continue
-        site, name = run.site(failure.stack[0]), run.name_of(leaf)
-        header, imports = edits.spell(site.file, "torch.no_grad")
+        site, name = context.site(failure.stack[0]), context.name_of(leaf)
+        header, imports = spell(site.file, "torch.no_grad")
         fix = edits.fix("write under `no_grad`", edits.enclose(site, site, f"with {header}():"), imports)
         message = f"{name} requires grad and is a leaf, so it cannot be changed in place here"
         related = [note(leaf.stack, f"{name} is made here")]

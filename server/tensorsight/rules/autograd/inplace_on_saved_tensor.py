@@ -7,9 +7,10 @@ from tensorsight.core.evidence import Node, Overwrite
 from tensorsight.core.findings import Fix, Severity
 from tensorsight.core.ops import Marker
 from tensorsight.core.source import Edit, Span
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site, note
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import note
 from tensorsight.static.syntax.tree import argument, called_name
 
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**", ast.MatMult: "@"}
@@ -17,7 +18,7 @@ _WITHOUT_COPYING_TWIN = frozenset({"copy_", "fill_", "zero_", "normal_", "unifor
 
 
 @rule("inplace-on-saved-tensor", "error", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A tensor that backward needs is overwritten in place.
 
     Many ops keep their input or their output to compute gradients from. If that tensor is then
@@ -44,7 +45,7 @@ def check(run: Run) -> Iterator[Fault]:
     """
     by_line: dict[Span, Overwrite] = {}
     first_writers: dict[tuple[Span, ...], Overwrite] = {}
-    for overwrite in run.evidence.overwrites:
+    for overwrite in context.evidence.overwrites:
         if overwrite.writer.stack:
             by_line.setdefault(_blamed(overwrite.writer), overwrite)
             first_writers.setdefault(overwrite.saver.stack[:1], overwrite)
@@ -58,12 +59,12 @@ def check(run: Run) -> Iterator[Fault]:
         severity: Severity = "warning" if backward is None else "error"
         if writer.op == Marker.STEP:
             message = (
-                f"this step changes {run.name_of(saved)}, but a later backward still needs the old values"
+                f"this step changes {context.name_of(saved)}, but a later backward still needs the old values"
             )
-            fixes = list(_step_fixes(run, overwrite))
+            fixes = list(_step_fixes(context, overwrite))
         else:
-            message = f"{_written_name(run, overwrite)} is overwritten, but backward needs it"
-            fixes = list(_write_fixes(run, overwrite, first_writers[saver.stack[:1]]))
+            message = f"{_written_name(context, overwrite)} is overwritten, but backward needs it"
+            fixes = list(_write_fixes(context, overwrite, first_writers[saver.stack[:1]]))
             related.append(note(writer.stack, "it runs here"))
         yield Fault(span, message, "written in place", related, fixes, severity=severity)
 
@@ -91,22 +92,22 @@ def _written(site: Site) -> ast.expr | None:
     return target
 
 
-def _written_name(run: Run, overwrite: Overwrite) -> str:
-    site = run.site(overwrite.writer.stack[0])
+def _written_name(context: Context, overwrite: Overwrite) -> str:
+    site = context.site(overwrite.writer.stack[0])
     target = None if _blamed(overwrite.writer) != site.span else _written(site)
     return (
         site.to(target).quoted()
         if target
-        else run.name_of(overwrite.saved, (), f"the result of {overwrite.saved.op}")
+        else context.name_of(overwrite.saved, (), f"the result of {overwrite.saved.op}")
     )
 
 
-def _write_fixes(run: Run, overwrite: Overwrite, first: Overwrite) -> Iterator[Fix | None]:
-    site = run.site(_blamed(overwrite.writer))
+def _write_fixes(context: Context, overwrite: Overwrite, first: Overwrite) -> Iterator[Fix | None]:
+    site = context.site(_blamed(overwrite.writer))
     written = overwrite.writer.inputs[0] if overwrite.writer.inputs else overwrite.saved
     yield _out_of_place(site)
     # One copy before the first write mends all that follow it.
-    start = run.site(first.writer.stack[0])
+    start = context.site(first.writer.stack[0])
     target = _written(start)
     if isinstance(target, ast.Name | ast.Attribute) and not _is_view_of(written, overwrite.saved):
         name = start.to(target).text
@@ -115,11 +116,11 @@ def _write_fixes(run: Run, overwrite: Overwrite, first: Overwrite) -> Iterator[F
                 f"clone `{name}` before the write", edits.insert_before(start, f"{name} = {name}.clone()")
             )
     saver, saved = overwrite.saver, overwrite.saved
-    if saved.stack != saver.stack and (operand := run.expression_for(saved, saver.stack)):
+    if saved.stack != saver.stack and (operand := context.expression_for(saved, saver.stack)):
         yield edits.fix(
             f"give {saver.op} a copy of {operand.quoted()}", edits.append(operand, ".clone()"), safety="safe"
         )
-    elif saver.stack and isinstance((result := run.site(saver.stack[0])).node, ast.expr):
+    elif saver.stack and isinstance((result := context.site(saver.stack[0])).node, ast.expr):
         yield edits.fix(f"clone the result of {saver.op}", edits.append(result, ".clone()"), safety="safe")
 
 
@@ -171,12 +172,12 @@ def _inplace_flag(call: ast.Call) -> ast.expr | None:
     return argument(call, None, "inplace") or positional
 
 
-def _step_fixes(run: Run, overwrite: Overwrite) -> Iterator[Fix | None]:
+def _step_fixes(context: Context, overwrite: Overwrite) -> Iterator[Fix | None]:
     """Detach what carries the old graph into the later loss, or else step after that loss's backward."""
-    step = run.site(overwrite.writer.stack[0])
+    step = context.site(overwrite.writer.stack[0])
     roots = [
         event
-        for event in run.evidence.events
+        for event in context.evidence.events
         if event.kind == "backward" and event.stack == overwrite.backward
     ]
     for node in roots[-1].nodes[0].ancestry() if roots and roots[-1].nodes else ():
@@ -184,12 +185,12 @@ def _step_fixes(run: Run, overwrite: Overwrite) -> Iterator[Fix | None]:
         for source in node.inputs if level else ():
             made_before = any(span.path == step.span.path and span < step.span for span in source.stack[:1])
             if made_before and overwrite.saver in source.ancestry() and level:
-                if carrier := run.expression_for(source, (level,)):
+                if carrier := context.expression_for(source, (level,)):
                     yield edits.fix(
                         f"detach {carrier.quoted()} for the later loss", edits.append(carrier, ".detach()")
                     )
     if overwrite.backward and called_name(step.node) == "step":
-        later = run.site(overwrite.backward[0])
+        later = context.site(overwrite.backward[0])
         if later.file is step.file and later.file.parent(later.statement.node) is step.file.parent(
             step.statement.node
         ):

@@ -3,14 +3,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorsight.core.ops import Marker
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.failures import fails_here, failures_of, symptom
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.failures import failures_of, symptom
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import fails_here
 
 
 @rule("non-leaf-parameter", "error", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """An optimizer is given a tensor that was computed from another.
 
     Only leaves collect gradients. Scaling or moving a tensor that already requires grad makes a
@@ -30,9 +31,11 @@ def check(run: Run) -> Iterator[Fault]:
     optimizer = torch.optim.SGD([weight], lr=0.1)
     ```
     """
-    for failure, call in failures_of(run, "other"):
+    for failure, call in failures_of(context, "other"):
         if call.op == Marker.OPTIMIZER and call.inputs and (tensor := call.inputs[0]).stack:
-            site = run.site(tensor.stack[0])
+            site = context.site(tensor.stack[0])
             fix = edits.fix("make the result a leaf", edits.append(site, ".detach().requires_grad_()"))
-            message = f"{run.name_of(tensor)} is the result of `{tensor.op}`, so an optimizer cannot train it"
+            message = (
+                f"{context.name_of(tensor)} is the result of `{tensor.op}`, so an optimizer cannot train it"
+            )
             yield Fault(site.span, message, "not a leaf", [fails_here(failure)], [fix], symptom(failure))

@@ -2,16 +2,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.failures import fails_here, failures_of, symptom
-from tensorsight.rules.support.places import definition_of
-from tensorsight.rules.support.provenance import producer
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, note
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.failures import failures_of, symptom
+from tensorsight.rules.queries.places import definition_of
+from tensorsight.rules.queries.provenance import producer
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import fails_here, note
 
 
 @rule("non-scalar-backward", "error", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """`backward()` is called on a tensor with more than one element.
 
     Autograd needs one number to start from. The usual cause is a loss with `reduction="none"`
@@ -31,7 +32,7 @@ def check(run: Run) -> Iterator[Fault]:
     errors.mean().backward()
     ```
     """
-    for failure, call in failures_of(run, "other"):
+    for failure, call in failures_of(context, "other"):
         if call.op != "backward" or len(call.inputs) != 1 or failure.in_backward or not failure.stack:
             continue
         (loss,) = call.inputs
@@ -41,11 +42,11 @@ def check(run: Run) -> Iterator[Fault]:
             or loss.facts.shape == ()
         ):
             continue
-        used, made = run.expression_for(loss, failure.stack), producer(loss)
-        unreduced = definition_of(run, made) if made.option("reduction") == "none" else None
-        name = run.name_of(loss, failure.stack, "the loss")
+        used, made = context.expression_for(loss, failure.stack), producer(loss)
+        unreduced = definition_of(context, made) if made.option("reduction") == "none" else None
+        name = context.name_of(loss, failure.stack, "the loss")
         yield Fault(
-            (unreduced or used or run.site(failure.stack[0])).span,
+            (unreduced or used or context.site(failure.stack[0])).span,
             f"{name} is {loss.facts.brief()}, but backward needs one number",
             "one value for each element",
             [fails_here(failure), note(made.stack, "the loss is computed here")],

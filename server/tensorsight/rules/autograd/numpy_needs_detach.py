@@ -2,14 +2,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tensorsight.rules.support.exports import export_fault
-from tensorsight.rules.support.failures import failures_of
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run
+from tensorsight.rules.context import Context
+from tensorsight.rules.queries.failures import failures_of
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.shared_faults import numpy_conversion_fault
 
 
 @rule("numpy-needs-detach", "error", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A tensor that requires grad is converted to NumPy.
 
     NumPy could change the values behind autograd's back, so torch refuses. It often happens far
@@ -27,6 +27,8 @@ def check(run: Run) -> Iterator[Fault]:
     values = nn.Linear(4, 2)(torch.randn(8, 4)).detach().numpy()
     ```
     """
-    for failure, call in failures_of(run, "other"):
+    for failure, call in failures_of(context, "other"):
         if call.op == "numpy" and call.inputs[0].facts.requires_grad:
-            yield from filter(None, [export_fault(run, failure, call.inputs[0], "requires grad")])
+            yield from filter(
+                None, [numpy_conversion_fault(context, failure, call.inputs[0], "requires grad")]
+            )

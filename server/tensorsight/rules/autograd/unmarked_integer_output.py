@@ -3,17 +3,18 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from tensorsight.rules.support import edits, numbers
-from tensorsight.rules.support.functions import function_classes, parts_of, returns_of
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries import numbers
+from tensorsight.rules.queries.functions import function_classes, parts_of, returns_of
+from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import called_name
 
 _POSITIONS = frozenset({"argmax", "argmin", "argsort", "long", "int", "nonzero"})
 
 
 @rule("unmarked-integer-output", "hint", "source", optional=True)
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A custom Function returns integers without `mark_non_differentiable`.
 
     Old releases of torch failed on this. It is harmless today, and the mark only says what is meant.
@@ -47,7 +48,7 @@ def check(run: Run) -> Iterator[Fault]:
             return grad
     ```
     """
-    for cls, forward, _ in function_classes(run):
+    for cls, forward, _ in function_classes(context):
         if "mark_non_differentiable" in cls.text or not forward.args.args or "setup_context" in cls.text:
             continue
         for site in (cls.to(part) for returned in returns_of(forward) for part in parts_of(returned)):

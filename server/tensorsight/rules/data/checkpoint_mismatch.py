@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Fix
 from tensorsight.core.ops import Marker
-from tensorsight.core.suspects import (
-    WrongSize,
-)
-from tensorsight.rules.support import edits, sizes
-from tensorsight.rules.support.failures import fails_here, suspects, symptom
-from tensorsight.rules.support.layouts import shape_text
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site, note
+from tensorsight.core.suspects import WrongSize
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.sizes import resize_fixes
+from tensorsight.rules.queries.failures import suspects, symptom
+from tensorsight.rules.queries.sizes import size_origin
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import fails_here, note, shape_text
 from tensorsight.static.syntax.tree import argument
 
 
 @rule("checkpoint-mismatch", "error", "trace")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A `state_dict` does not fit the model that it is loaded into.
 
     A size that differs is followed to the argument that built the layer. Keys that differ by a
@@ -39,20 +39,20 @@ def check(run: Run) -> Iterator[Fault]:
     nn.Linear(4, 3).load_state_dict(saved)
     ```
     """
-    for failure in run.evidence.failures:
+    for failure in context.evidence.failures:
         if (call := failure.call) and call.op == Marker.LOAD_STATE_DICT and failure.stack:
-            yield _wrong_size(run, failure, call) or _wrong_keys(run, failure, call)
+            yield _wrong_size(context, failure, call) or _wrong_keys(context, failure, call)
 
 
-def _wrong_size(run: Run, failure: Failure, call: Node) -> Fault | None:
+def _wrong_size(context: Context, failure: Failure, call: Node) -> Fault | None:
     for suspect, weight in suspects(failure, WrongSize):
-        origin, saved = sizes.size_origin(run, weight, suspect.dim), call.inputs[1]
+        origin, saved = size_origin(context, weight, suspect.dim), call.inputs[1]
         message = (
             f"`{call.option('key')}` is built as {shape_text(weight.facts.shape)}, "
             f"but the checkpoint holds {shape_text(saved.facts.shape)}"
         )
         related = [fails_here(failure), note(origin.stack, "the layer is built here")]
-        fixes = list(sizes.resize_fixes(run, origin, suspect.size))
+        fixes = list(resize_fixes(context, origin, suspect.size))
         return Fault(
             origin.span or failure.stack[0],
             message,
@@ -64,8 +64,8 @@ def _wrong_size(run: Run, failure: Failure, call: Node) -> Fault | None:
     return None
 
 
-def _wrong_keys(run: Run, failure: Failure, call: Node) -> Fault:
-    site = run.site(failure.stack[0])
+def _wrong_keys(context: Context, failure: Failure, call: Node) -> Fault:
+    site = context.site(failure.stack[0])
     given = argument(site.node, 0, "state_dict") if isinstance(site.node, ast.Call) else None
     state, fix = site.to(given) if given else None, None
     if inner := call.option("under"):

@@ -5,15 +5,17 @@ from collections.abc import Iterator
 
 from tensorsight.core.evidence import Node
 from tensorsight.core.findings import Fix, Related
-from tensorsight.rules.support import edits, numbers
-from tensorsight.rules.support.failures import symptom
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.imports import spell
+from tensorsight.rules.queries import numbers
+from tensorsight.rules.queries.failures import symptom
+from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import argument
 
 
 @rule("empty-stack", "error", "trace")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """`stack` or `cat` is given an empty list.
 
     It cannot know what shape to give. This often waits for one rare sample, such as an image whose
@@ -35,7 +37,7 @@ def check(run: Run) -> Iterator[Fault]:
         boxes = torch.stack(kept) if kept else torch.empty(0, 4)
     ```
     """
-    for failure in run.evidence.failures:
+    for failure in context.evidence.failures:
         call = failure.call
         if (
             not call
@@ -44,7 +46,7 @@ def check(run: Run) -> Iterator[Fault]:
             or not failure.stack
         ):
             continue
-        site = run.site(failure.stack[0])
+        site = context.site(failure.stack[0])
         given = argument(site.node, 0, "tensors") if isinstance(site.node, ast.Call) else None
         items = site.to(given or site.node)
         scope = site.file.function_of(site.node) or site.file.tree
@@ -52,7 +54,7 @@ def check(run: Run) -> Iterator[Fault]:
             Related(site.to(value).span, "the list is built here")
             for value in numbers.assigned_values(site, items.text, scope)
         ]
-        earlier = next((node for node in run.ops((call.op,)) if node.stack[0] == site.span), None)
+        earlier = next((node for node in context.ops((call.op,)) if node.stack[0] == site.span), None)
         fix = _guarded(site, items, earlier) if earlier and isinstance(given, ast.Name) else None
         when = " this time" if earlier else ""
         message = f"{items.quoted('the list')} is empty{when}, so `{call.op}` has nothing to join"
@@ -64,7 +66,7 @@ def _guarded(site: Site, items: Site, earlier: Node) -> Fix | None:
     facts, dim = earlier.facts, earlier.option("1", "dim", default=0)
     sizes = list(facts.shape or ())
     sizes[dim] = 0
-    module, imports = edits.spell(site.file, "torch")
+    module, imports = spell(site.file, "torch")
     arguments = [*map(str, sizes)]
     arguments += [f"dtype={module}.{facts.dtype}"] * (facts.dtype != "float32")
     if facts.device not in ("cpu", None):

@@ -3,17 +3,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorsight.core.findings import Related
-from tensorsight.core.suspects import (
-    InconsistentWrapper,
-)
-from tensorsight.rules.support.failures import fails_here, op_title, symptom
-from tensorsight.rules.support.layouts import shape_text
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, note
+from tensorsight.core.suspects import InconsistentWrapper
+from tensorsight.rules.context import Context
+from tensorsight.rules.queries.failures import symptom
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import fails_here, note, op_title, shape_text
 
 
 @rule("inconsistent-wrapper", "error", "trace")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A tensor subclass or wrapper gives one size from `.shape`, and another from `.size()`.
 
     Printing shows one of them and torch's layers read the other, so the error seems to contradict
@@ -42,7 +40,7 @@ def check(run: Run) -> Iterator[Fault]:
     nn.GRU(1, 4)(handle)
     ```
     """
-    for failure in run.evidence.failures:
+    for failure in context.evidence.failures:
         for suspect in failure.suspects:
             if isinstance(suspect, InconsistentWrapper) and failure.call and failure.stack:
                 kind, shape, size, spans = suspect.kind, suspect.shape, suspect.size, suspect.places

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 
 from tensorsight.core.findings import Related
 from tensorsight.core.ops import Marker
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.failures import headline, symptom
-from tensorsight.rules.support.functions import method_of, returns_of
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.failures import symptom
+from tensorsight.rules.queries.functions import method_of, returns_of
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import headline
 
 
 @rule("sample-not-found", "error", "trace")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A Dataset cannot give a sample that its length promises.
 
     A DataLoader asks for positions from 0 up to `len(dataset)`. A pandas column that has been split
@@ -51,10 +52,10 @@ def check(run: Run) -> Iterator[Fault]:
     batches = list(DataLoader(Rows()))
     ```
     """
-    for failure in run.evidence.failures:
+    for failure in context.evidence.failures:
         if not failure.call or failure.call.op != Marker.FETCH or not failure.stack:
             continue
-        site = run.site(failure.stack[0])
+        site = context.site(failure.stack[0])
         cls = site.file.class_of(site.node)
         length = cls and method_of(cls, "__len__")
         counted = [site.to(item).span for item in returns_of(length)] if length else []

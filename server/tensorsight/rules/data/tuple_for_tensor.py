@@ -4,14 +4,15 @@ import ast
 from collections.abc import Iterator
 
 from tensorsight.core.ops import Marker
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.failures import fails_here, symptom
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, note
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.failures import symptom
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import fails_here, note
 
 
 @rule("tuple-for-tensor", "error", "trace")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A module returns a tuple, and the whole of it is used as a tensor.
 
     Recurrent layers return their outputs and their state, and attention its outputs and its
@@ -31,7 +32,7 @@ def check(run: Run) -> Iterator[Fault]:
     scores = nn.Linear(8, 2)(outputs)
     ```
     """
-    for failure in run.evidence.failures:
+    for failure in context.evidence.failures:
         call = failure.call
         if not call or call.op != Marker.TUPLE or not call.layer or not (call.stack or call.layer.stack):
             continue
@@ -43,7 +44,7 @@ def check(run: Run) -> Iterator[Fault]:
                 layer.stack[0], message, "returns a tuple", [fails_here(failure)], symptom=symptom(failure)
             )
             continue
-        site = run.site((call.stack or layer.stack)[0])
+        site = context.site((call.stack or layer.stack)[0])
         parent, unpacked = site.file.parent(site.node), None
         if isinstance(parent, ast.Assign) and isinstance(parent.targets[0], ast.Name):
             rest = ", _" if call.option("length") == 2 else ", *_"

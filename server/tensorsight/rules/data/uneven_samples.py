@@ -7,15 +7,15 @@ from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Fix, Related
 from tensorsight.core.ops import Marker
 from tensorsight.core.source import Edit, Span
-from tensorsight.core.suspects import (
-    UnevenSample,
-)
-from tensorsight.rules.support import edits, sizes
-from tensorsight.rules.support.failures import fails_here, headline, symptom
-from tensorsight.rules.support.layouts import shape_text
-from tensorsight.rules.support.provenance import last_placed, layout_path
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site, note
+from tensorsight.core.suspects import UnevenSample
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.imports import spell
+from tensorsight.rules.queries.failures import symptom
+from tensorsight.rules.queries.provenance import last_placed, layout_path
+from tensorsight.rules.queries.sizes import size_origin
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import fails_here, headline, note, shape_text
 
 _PADDING = """def pad_batch(samples):
     columns = [[{torch}.as_tensor(item) for item in column] for column in zip(*samples)]
@@ -25,7 +25,7 @@ _PADDING = """def pad_batch(samples):
 
 
 @rule("uneven-samples", "error", "trace")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A DataLoader cannot join its samples into one batch.
 
     By default it stacks them, so all must be tensors, arrays or numbers of one shape. Sequences of
@@ -45,13 +45,13 @@ def check(run: Run) -> Iterator[Fault]:
     batches = list(DataLoader(samples, batch_size=2))
     ```
     """
-    for failure in run.evidence.failures:
+    for failure in context.evidence.failures:
         if failure.call and failure.call.op == Marker.COLLATE and failure.call.stack:
-            yield _fault(run, failure, failure.call)
+            yield _fault(context, failure, failure.call)
 
 
-def _fault(run: Run, failure: Failure, call: Node) -> Fault:
-    loader = run.site(call.stack[0])
+def _fault(context: Context, failure: Failure, call: Node) -> Fault:
+    loader = context.site(call.stack[0])
     returned = next((item.returned_at for item in failure.suspects if isinstance(item, UnevenSample)), None)
     related = [fails_here(failure), Related(loader.span, "the batches are made here")]
     related += [returned and Related(returned, "the sample is handed out here")]
@@ -71,7 +71,7 @@ def _fault(run: Run, failure: Failure, call: Node) -> Fault:
         related.append(note(last_placed(layout_path(odd)).stack, f"{shape_text(own)} is made here"))
         return Fault(loader.span, message, "stacks them", related, [_padded(loader)], symptom(failure))
     differing = [at for at, pair in enumerate(zip(own, usual, strict=False)) if pair[0] != pair[1]]
-    origin = sizes.size_origin(run, odd, differing[0]).span if differing else None
+    origin = size_origin(context, odd, differing[0]).span if differing else None
     span = next((item for item in (returned, origin) if item and item not in failure.stack), loader.span)
     related.append(origin and Related(origin, f"{shape_text(own)} gets its size here"))
     return Fault(span, message, "not of one shape", related, symptom=symptom(failure))
@@ -81,7 +81,7 @@ def _padded(loader: Site) -> Fix | None:
     file = loader.file
     if "pad_batch" in file.source.text:
         return None
-    module, imports = edits.spell(file, "torch")
+    module, imports = spell(file, "torch")
     top = [loader.node, *file.ancestors(loader.node)]
     statement = next(node for node in reversed(top) if hasattr(node, "lineno"))
     line = min(item.lineno for item in (statement, *getattr(statement, "decorator_list", ())))

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 from tensorsight.core.findings import Related
 from tensorsight.core.source import Edit, Span
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.places import receiver
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.places import receiver
+from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import called_name
 
 
 @rule("cuda-in-forked-worker", "error", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A Dataset or a collate function uses CUDA in a DataLoader's worker.
 
     On Linux the workers are forked, and a forked process cannot use the CUDA that its parent has
@@ -43,12 +43,12 @@ def check(run: Run) -> Iterator[Fault]:
     ```
     """
     by_loader: dict[Span, dict[Span, Site]] = defaultdict(dict)
-    for event in run.training.of_kind("worker_cuda"):
+    for event in context.training.of_kind("worker_cuda"):
         if event.stack and event.nodes[0].stack:
-            by_loader[event.nodes[0].stack[0]][event.stack[0]] = run.site(event.stack[0])
+            by_loader[event.nodes[0].stack[0]][event.stack[0]] = context.site(event.stack[0])
     for built, places in by_loader.items():
         first, *others = places.values()
-        loader = run.site(built)
+        loader = context.site(built)
         kept = [
             receiver(site) if called_name(site.node) in ("to", "cuda") else None for site in places.values()
         ]
@@ -67,5 +67,10 @@ def check(run: Run) -> Iterator[Fault]:
         message = "this uses CUDA in a forked DataLoader worker, where CUDA cannot start"
         # Only a trace can tell whether the loop moves the batch itself.
         yield Fault(
-            first.span, message, "runs in a worker", related, fixes if run.trace else fixes[::-1], first.span
+            first.span,
+            message,
+            "runs in a worker",
+            related,
+            fixes if context.trace else fixes[::-1],
+            first.span,
         )

@@ -8,21 +8,23 @@ from tensorsight.core.evidence import Failure, Layer, Node, Stack
 from tensorsight.core.findings import Fix
 from tensorsight.core.ops import FACTORIES, LOSSES, MOVES, Marker
 from tensorsight.core.source import Edit, Span
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.devices import as_buffer, attribute_holding, device_expression
-from tensorsight.rules.support.failures import fails_here, failures_of, op_title, stray_operand, symptom
-from tensorsight.rules.support.places import optimizer_text, receiver
-from tensorsight.rules.support.provenance import device_path, is_weight, last_placed
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site, note
-from tensorsight.rules.support.training import parameter_ids
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.devices.device_expression import device_expression
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.buffers import as_buffer
+from tensorsight.rules.queries.failures import failures_of, stray_operand, symptom
+from tensorsight.rules.queries.places import attribute_holding, optimizer_text, receiver
+from tensorsight.rules.queries.provenance import device_path, is_weight, last_placed
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.training_events import parameter_ids
+from tensorsight.rules.wording import fails_here, note, op_title
 from tensorsight.static.syntax.tree import called_name
 
 _MADE_IN_PLACE = FACTORIES | {"tensor", "as_tensor"}
 
 
 @rule("device-mismatch", "error", "both", generality=1)
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """Tensors on different devices meet in one op.
 
     The finding stands where the stray tensor was made or should have been moved: a factory call
@@ -43,11 +45,11 @@ def check(run: Run) -> Iterator[Fault]:
     scores = scores + torch.eye(4, device=scores.device)
     ```
     """
-    for failure, call in failures_of(run, "device"):
+    for failure, call in failures_of(context, "device"):
         if found := stray_operand(failure):
             stray, home = found
             device = home.facts.device or "cuda"
-            if fault := _stale_state(run, failure) or _explain(run, failure, call, stray, device):
+            if fault := _stale_state(context, failure) or _explain(context, failure, call, stray, device):
                 placed = last_placed(device_path(home))
                 other = note(placed.stack, f"the other side is on {home.facts.device} from here")
                 yield replace(
@@ -55,16 +57,16 @@ def check(run: Run) -> Iterator[Fault]:
                 )
 
 
-def _stale_state(run: Run, failure: Failure) -> Fault | None:
+def _stale_state(context: Context, failure: Failure) -> Fault | None:
     """An optimizer's state is made, or loaded, on the device that its parameters have at the time."""
-    name = optimizer_text(run.site(failure.stack[0])) if failure.stack else None
-    optimizers = run.training.optimizers
+    name = optimizer_text(context.site(failure.stack[0])) if failure.stack else None
+    optimizers = context.training.optimizers
     held = parameter_ids(optimizers[-1].parameters) if name and optimizers else set()
-    weights = (node for node in run.ops(("parameter",)) if node.parameter_id in held)
+    weights = (node for node in context.ops(("parameter",)) if node.parameter_id in held)
     move = next((node.inputs[0] for node in weights if node.facts.device != "cpu" and node.inputs), None)
     if move is None or not move.stack or optimizers[-1].parameters[0].facts.device != "cpu":
         return None
-    site = run.site(move.stack[0])
+    site = context.site(move.stack[0])
     fix = edits.fix(
         "let the state follow", edits.insert_after(site, f"{name}.load_state_dict({name}.state_dict())")
     )
@@ -74,41 +76,43 @@ def _stale_state(run: Run, failure: Failure) -> Fault | None:
     )
 
 
-def _explain(run: Run, failure: Failure, call: Node, stray: Node, device: str) -> Fault | None:
-    path, name = device_path(stray), run.name_of(stray, failure.stack)
-    origin, used = last_placed(path), run.expression_for(stray, failure.stack)
+def _explain(context: Context, failure: Failure, call: Node, stray: Node, device: str) -> Fault | None:
+    path, name = device_path(stray), context.name_of(stray, failure.stack)
+    origin, used = last_placed(path), context.expression_for(stray, failure.stack)
     where = "the CPU" if stray.facts.device == "cpu" else stray.facts.device
     meets = f"meets a tensor on {device} in {op_title(call)}"
-    at_use = used and _moved(run, used, device)
+    at_use = used and _moved(context, used, device)
     if (owner := _unmoved_module(call, path)) and owner.stack:
-        built = run.site(owner.stack[0])
+        built = context.site(owner.stack[0])
         message = f"this `{owner.kind}` stays on {where}, and {meets}"
-        return Fault(built.span, message, "never moved", fixes=[_moved(run, built, device)])
-    if stored := attribute_holding(run, path):
+        return Fault(built.span, message, "never moved", fixes=[_moved(context, built, device)])
+    if stored := attribute_holding(context, path):
         name = stored.text.partition("=")[0].strip().join("``")
         message = f"{name} is a plain attribute, so it stays on {where} when the module moves, and {meets}"
         return Fault(stored.span, message, "not a buffer", fixes=[as_buffer(stored), at_use])
-    site = run.site(origin.stack[0]) if origin.stack else None
+    site = context.site(origin.stack[0]) if origin.stack else None
     if site and origin.op in MOVES:
-        fix = edits.fix("move it to the other side's device", _redirected(run, site, device))
+        fix = edits.fix("move it to the other side's device", _redirected(context, site, device))
         return Fault(
             site.span,
             f"{name} is moved to {where}, and {meets}",
             f"on {where} from here",
             fixes=[fix, at_use],
         )
-    entry = _entry(run, path, failure.stack)
+    entry = _entry(context, path, failure.stack)
     if site and not any(node.op == Marker.BATCH for node in path) and _is_made_for_use(origin, call, failure):
-        expression = device_expression(run, site, device)
+        expression = device_expression(context, site, device)
         direct = origin.op in _MADE_IN_PLACE and called_name(site.node) in _MADE_IN_PLACE
-        fixes = [_created_on(site, expression) if direct else _moved(run, site, device), at_use]
+        fixes = [_created_on(site, expression) if direct else _moved(context, site, device), at_use]
         return Fault(site.span, f"{name} is made on {where}, and {meets}", f"on {where}", fixes=fixes)
-    blamed = entry or (run.site(failure.stack[0]) if failure.stack else site)
+    blamed = entry or (context.site(failure.stack[0]) if failure.stack else site)
     if blamed is None:
         return None
     message = f"{blamed.quoted(name) if entry else name} is still on {where}, and {meets}"
     made = note(origin.stack, "it is made here")
-    return Fault(blamed.span, message, "not moved", [made], [entry and _moved(run, entry, device), at_use])
+    return Fault(
+        blamed.span, message, "not moved", [made], [entry and _moved(context, entry, device), at_use]
+    )
 
 
 def _unmoved_module(call: Node, path: list[Node]) -> Layer | None:
@@ -136,22 +140,24 @@ def _is_made_for_use(origin: Node, call: Node, failure: Failure) -> bool:
     return origin.layer is not None or not is_data or len(origin.stack) > len(failure.stack)
 
 
-def _entry(run: Run, path: list[Node], stack: Stack) -> Site | None:
+def _entry(context: Context, path: list[Node], stack: Stack) -> Site | None:
     """The outermost expression that hands the tensor on towards the op."""
     found = (
-        run.expression_for(node, stack[depth:]) for depth in reversed(range(len(stack))) for node in path[:8]
+        context.expression_for(node, stack[depth:])
+        for depth in reversed(range(len(stack)))
+        for node in path[:8]
     )
     return next(filter(None, found), None)
 
 
-def _moved(run: Run, site: Site, device: str) -> Fix | None:
-    expression = device_expression(run, site, device)
+def _moved(context: Context, site: Site, device: str) -> Fix | None:
+    expression = device_expression(context, site, device)
     return edits.fix(f"move {site.quoted('it')} to `{expression}`", edits.append(site, f".to({expression})"))
 
 
-def _redirected(run: Run, site: Site, device: str) -> list[Edit] | None:
+def _redirected(context: Context, site: Site, device: str) -> list[Edit] | None:
     moved_value = receiver(site)
-    suffix = f".to({device_expression(run, site, device)})"
+    suffix = f".to({device_expression(context, site, device)})"
     return moved_value and [Edit(Span(*moved_value.span.end[:3], *site.span[3:]), suffix)]
 
 

@@ -5,20 +5,19 @@ from collections.abc import Iterator
 
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.ops import Marker
-from tensorsight.core.suspects import (
-    WrongDevice,
-)
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.exports import export_fault
-from tensorsight.rules.support.failures import fails_here, failures_of, suspects, symptom
-from tensorsight.rules.support.provenance import device_path, last_placed
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, note
+from tensorsight.core.suspects import WrongDevice
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.failures import failures_of, suspects, symptom
+from tensorsight.rules.queries.provenance import device_path, last_placed
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.shared_faults import numpy_conversion_fault
+from tensorsight.rules.wording import fails_here, note
 from tensorsight.static.syntax.tree import argument
 
 
 @rule("needs-cpu", "error", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A CUDA tensor is given to something that works only on the CPU.
 
     NumPy cannot read GPU memory, `pack_padded_sequence` wants its lengths on the CPU, and only CPU
@@ -36,19 +35,19 @@ def check(run: Run) -> Iterator[Fault]:
     values = torch.ones(4, device="cuda").cpu().numpy()
     ```
     """
-    for failure, call in failures_of(run, "device"):
+    for failure, call in failures_of(context, "device"):
         for suspect, tensor in suspects(failure, WrongDevice):
             if suspect.device != "cpu" or not failure.stack:
                 continue
             problem = f"is on {tensor.facts.device}"
             if call.op == "numpy":
-                yield from filter(None, [export_fault(run, failure, tensor, problem)])
+                yield from filter(None, [numpy_conversion_fault(context, failure, tensor, problem)])
             elif call.op == "pin_memory":
-                yield _pinned(run, failure, tensor)
+                yield _pinned(context, failure, tensor)
             elif call.op == "pack_padded_sequence":
                 used, name = (
-                    run.expression_for(tensor, failure.stack),
-                    run.name_of(tensor, failure.stack, "lengths"),
+                    context.expression_for(tensor, failure.stack),
+                    context.name_of(tensor, failure.stack, "lengths"),
                 )
                 fix = used and edits.fix("add `.cpu()`", edits.append(used, ".cpu()"), safety="safe")
                 moved_at = note(last_placed(device_path(tensor)).stack, "moved here")
@@ -57,9 +56,9 @@ def check(run: Run) -> Iterator[Fault]:
                 yield Fault(span, message, problem, [moved_at], [fix], symptom(failure))
 
 
-def _pinned(run: Run, failure: Failure, tensor: Node) -> Fault:
+def _pinned(context: Context, failure: Failure, tensor: Node) -> Fault:
     batch = next((node for node in device_path(tensor) if node.op == Marker.BATCH), None)
-    site = run.site((batch.stack if batch and batch.stack else failure.stack)[0])
+    site = context.site((batch.stack if batch and batch.stack else failure.stack)[0])
     flag = argument(site.node, None, "pin_memory") if isinstance(site.node, ast.Call) else None
     fix = flag and edits.fix("turn pinning off", edits.replace(site.to(flag), "False"), safety="safe")
     related = [note(last_placed(device_path(tensor)).stack, "moved to the GPU here"), fails_here(failure)]

@@ -3,19 +3,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorsight.core.evidence import Failure, Node
-from tensorsight.core.suspects import (
-    NoCudaKernel,
-)
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.casts import cast
-from tensorsight.rules.support.failures import fails_here, op_title, symptom
-from tensorsight.rules.support.provenance import dtype_path, last_placed
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, note
+from tensorsight.core.suspects import NoCudaKernel
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.casts import cast
+from tensorsight.rules.queries.failures import symptom
+from tensorsight.rules.queries.provenance import dtype_path, last_placed
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import fails_here, note, op_title
 
 
 @rule("unsupported-on-cuda", "error", "trace")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """An op that works on the CPU has no CUDA kernel, or none for this dtype.
 
     Matrix products, convolutions and pooling take integers only on the CPU, and so does the
@@ -35,15 +34,15 @@ def check(run: Run) -> Iterator[Fault]:
     paths = edges.float() @ edges.float()
     ```
     """
-    for failure in run.evidence.failures:
+    for failure in context.evidence.failures:
         call = failure.call
         if call and call.inputs and failure.stack and failure.has(NoCudaKernel):
-            yield _fault(run, failure, call)
+            yield _fault(context, failure, call)
 
 
-def _fault(run: Run, failure: Failure, call: Node) -> Fault:
-    first, site = call.inputs[0], run.site(failure.stack[0])
-    operands = [run.expression_for(node, failure.stack) for node in call.inputs]
+def _fault(context: Context, failure: Failure, call: Node) -> Fault:
+    first, site = call.inputs[0], context.site(failure.stack[0])
+    operands = [context.expression_for(node, failure.stack) for node in call.inputs]
     places = list(dict.fromkeys(filter(None, operands)))
     # An operand that is given twice is found once.
     places += [

@@ -7,21 +7,21 @@ from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.facts import FLOAT_DTYPES
 from tensorsight.core.findings import Related
 from tensorsight.core.ops import ARITHMETIC, CONVERSIONS, FACTORIES, LIKE_FACTORIES, LOSSES
-from tensorsight.core.suspects import (
-    WrongDtype,
-)
-from tensorsight.rules.support.casts import cast, retype_at_origin
-from tensorsight.rules.support.devices import as_buffer, attribute_holding
-from tensorsight.rules.support.failures import fails_here, failures_of, op_title, suspects, symptom
-from tensorsight.rules.support.provenance import dtype_path, is_weight, last_placed, numpy_dtype
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, note
+from tensorsight.core.suspects import WrongDtype
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes.buffers import as_buffer
+from tensorsight.rules.fixes.casts import cast, retype_at_origin
+from tensorsight.rules.queries.failures import failures_of, suspects, symptom
+from tensorsight.rules.queries.places import attribute_holding
+from tensorsight.rules.queries.provenance import dtype_path, is_weight, last_placed, numpy_dtype
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import fails_here, note, op_title
 
 _PROMOTING = ARITHMETIC | LOSSES | {"cat", "stack", "where"}
 
 
 @rule("dtype-mismatch", "error", "both", generality=1)
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A tensor has a dtype that the op it reaches cannot take.
 
     The finding stands where the dtype was decided, which for float64 is usually where NumPy or
@@ -44,15 +44,17 @@ def check(run: Run) -> Iterator[Fault]:
     ```
     """
     reported = set()
-    for failure, call in failures_of(run, "dtype"):
+    for failure, call in failures_of(context, "dtype"):
         ranked = sorted(suspects(failure, WrongDtype), key=partial(_unlikelihood, call))
-        faults = [_mismatch(run, failure, call, operand, suspect.dtype) for suspect, operand in ranked]
+        faults = [_mismatch(context, failure, call, operand, suspect.dtype) for suspect, operand in ranked]
         if fault := next(filter(None, faults), None):
             reported.add(fault.span)
             yield fault
-    in_backward = {item.call.stack: item for item in run.evidence.failures if item.in_backward and item.call}
-    for node in sorted(run.ops(_PROMOTING), key=lambda node: node.stack not in in_backward):
-        fault = _promotion(run, node, in_backward.get(node.stack))
+    in_backward = {
+        item.call.stack: item for item in context.evidence.failures if item.in_backward and item.call
+    }
+    for node in sorted(context.ops(_PROMOTING), key=lambda node: node.stack not in in_backward):
+        fault = _promotion(context, node, in_backward.get(node.stack))
         if fault and fault.span not in reported:
             reported.add(fault.span)
             yield fault
@@ -84,41 +86,41 @@ def _origin(operand: Node) -> Node:
     return last_placed(path)
 
 
-def _entry(run: Run, origin: Node) -> str:
-    name = run.name_of(origin, (), run.site(origin.stack[0]).quoted())
+def _entry(context: Context, origin: Node) -> str:
+    name = context.name_of(origin, (), context.site(origin.stack[0]).quoted())
     return f"{name} is {origin.facts.dtype}" + (" (from NumPy)" if numpy_dtype(origin) else "")
 
 
-def _mismatch(run: Run, failure: Failure, call: Node, operand: Node, wanted: str) -> Fault | None:
+def _mismatch(context: Context, failure: Failure, call: Node, operand: Node, wanted: str) -> Fault | None:
     origin = _origin(operand)
     others = [other for other in call.inputs if other is not operand and other.facts.dtype == wanted]
     place = origin.stack or failure.stack or next((other.stack for other in others if other.stack), ())
     if not place:
         return None
-    used = None if _is_written(call, operand) else run.expression_for(operand, failure.stack)
-    subject = _entry(run, origin) if origin.stack else f"the input is {operand.facts.dtype}"
+    used = None if _is_written(call, operand) else context.expression_for(operand, failure.stack)
+    subject = _entry(context, origin) if origin.stack else f"the input is {operand.facts.dtype}"
     # `half()` converts parameters and buffers, and leaves other attributes behind.
-    stored = attribute_holding(run, dtype_path(operand)) if wanted in ("float16", "bfloat16") else None
+    stored = attribute_holding(context, dtype_path(operand)) if wanted in ("float16", "bfloat16") else None
     return Fault(
         stored.span if stored else place[0],
         f"{subject}, but {op_title(call)} needs {wanted}",
         f"{operand.facts.dtype} from here",
-        [fails_here(failure), *(_other_side(run, other) for other in others[:1])],
+        [fails_here(failure), *(_other_side(context, other) for other in others[:1])],
         [
             stored and as_buffer(stored),
-            *(retype_at_origin(run, origin, wanted) if origin.stack else ()),
+            *(retype_at_origin(context, origin, wanted) if origin.stack else ()),
             used and cast(used, wanted),
         ],
         symptom(failure),
     )
 
 
-def _other_side(run: Run, other: Node) -> Related | None:
+def _other_side(context: Context, other: Node) -> Related | None:
     origin = last_placed(dtype_path(other))
-    return note(origin.stack, f"{run.name_of(origin, (), 'the other side')} is {other.facts.dtype}")
+    return note(origin.stack, f"{context.name_of(origin, (), 'the other side')} is {other.facts.dtype}")
 
 
-def _promotion(run: Run, node: Node, failure: Failure | None) -> Fault | None:
+def _promotion(context: Context, node: Node, failure: Failure | None) -> Fault | None:
     double = next(
         (item for item in node.inputs if item.facts.dtype == "float64" and item.facts.rank != 0), None
     )
@@ -127,21 +129,21 @@ def _promotion(run: Run, node: Node, failure: Failure | None) -> Fault | None:
         return None
     origin = last_placed(dtype_path(double))
     accidental = origin.op in CONVERSIONS and (
-        origin.option("dtype") is None or not run.values_at(origin.stack[0])
+        origin.option("dtype") is None or not context.values_at(origin.stack[0])
     )
-    trains = node.facts.requires_grad or (node.op in LOSSES and node.grad_enabled and not run.trace)
+    trains = node.facts.requires_grad or (node.op in LOSSES and node.grad_enabled and not context.trace)
     if not origin.stack or not (failure or (accidental and trains)):
         return None
     effect = "backward fails" if failure else "the training step is promoted to float64"
     return Fault(
         origin.stack[0],
-        f"{_entry(run, origin)} and meets float32 in {op_title(node)}, so {effect}",
+        f"{_entry(context, origin)} and meets float32 in {op_title(node)}, so {effect}",
         "float64 from here",
         [
-            note(node.stack, f"it meets float32 {run.name_of(single, node.stack, 'values')} here"),
+            note(node.stack, f"it meets float32 {context.name_of(single, node.stack, 'values')} here"),
             fails_here(failure) if failure else None,
         ],
-        list(retype_at_origin(run, origin, "float32")),
+        list(retype_at_origin(context, origin, "float32")),
         symptom(failure) if failure else node.stack[0],
         "error" if failure else "warning",
     )

@@ -3,17 +3,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorsight.core.error_texts import ErrorText
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.activations import removal, twin_loss
-from tensorsight.rules.support.failures import fails_here, symptom
-from tensorsight.rules.support.places import definition_of
-from tensorsight.rules.support.provenance import producer
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, note
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.activations import remove_activation, use_logits_loss
+from tensorsight.rules.queries.failures import symptom
+from tensorsight.rules.queries.places import definition_of
+from tensorsight.rules.queries.provenance import producer
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import fails_here, note
 
 
 @rule("unsafe-under-autocast", "error", "trace")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """`BCELoss` runs under CUDA's autocast, which refuses it.
 
     Its gradients do not fit in half precision. `BCEWithLogitsLoss` on the scores before the
@@ -35,7 +36,7 @@ def check(run: Run) -> Iterator[Fault]:
         loss = F.binary_cross_entropy_with_logits(scores, torch.ones_like(scores))
     ```
     """
-    for failure in run.evidence.failures:
+    for failure in context.evidence.failures:
         call = failure.call
         if (
             not call
@@ -43,11 +44,13 @@ def check(run: Run) -> Iterator[Fault]:
             or not ErrorText.UNSAFE_TO_AUTOCAST.found_in(failure.message)
         ):
             continue
-        if site := definition_of(run, call):
+        if site := definition_of(context, call):
             made = producer(call.inputs[0])
-            sigmoid = definition_of(run, made) if made.op == "sigmoid" else None
+            sigmoid = definition_of(context, made) if made.op == "sigmoid" else None
             fix = edits.combined(
-                "take the loss of the raw scores", twin_loss(site), sigmoid and removal(run, made, sigmoid)
+                "take the loss of the raw scores",
+                use_logits_loss(site),
+                sigmoid and remove_activation(context, made, sigmoid),
             )
             related = [fails_here(failure), note(made.stack, f"its input comes from `{made.op}`")]
             message = "binary cross entropy on probabilities cannot run under autocast"

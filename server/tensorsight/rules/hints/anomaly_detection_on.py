@@ -4,22 +4,22 @@ import ast
 import re
 from collections.abc import Iterator
 
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
 from tensorsight.rules.hints.loops import (
     calls_of,
     is_inside,
     is_unconditional,
     scope_of,
 )
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import argument, called_name
 
 _DEBUGGING = re.compile(r"debug|test|check|anomal|nan", re.IGNORECASE)
 
 
 @rule("anomaly-detection-on", "hint", "source")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """Autograd's anomaly detection is switched on for every run.
 
     It records a traceback for each op and checks each gradient, which slows training down. It is not
@@ -39,13 +39,13 @@ def check(run: Run) -> Iterator[Fault]:
     torch.autograd.set_detect_anomaly("--debug" in sys.argv)
     ```
     """
-    for site, call in calls_of(run, ".set_detect_anomaly", ".detect_anomaly"):
+    for site, call in calls_of(context, ".set_detect_anomaly", ".detect_anomaly"):
         mode, statement = argument(call, 0, "mode"), site.statement
         if called_name(call) == "detect_anomaly":
             is_on = isinstance(statement.node, ast.With)
         else:
             is_on = isinstance(mode, ast.Constant) and bool(mode.value)
-        if is_on and _runs_always(run, site):
+        if is_on and _runs_always(context, site):
             alone = isinstance(statement.node, ast.Expr)
             fix = edits.fix("remove it", edits.delete_statement(site)) if alone else None
             yield Fault(
@@ -56,11 +56,11 @@ def check(run: Run) -> Iterator[Fault]:
             )
 
 
-def _runs_always(run: Run, site: Site) -> bool:
+def _runs_always(context: Context, site: Site) -> bool:
     scope = scope_of(site)
     if not is_unconditional(site, scope):
         return False
     if isinstance(scope, ast.Module):
         return True
-    trains = any(is_inside(backward, scope) for backward, _ in calls_of(run, ".backward"))
+    trains = any(is_inside(backward, scope) for backward, _ in calls_of(context, ".backward"))
     return (trains or scope.name in ("main", "train")) and not _DEBUGGING.search(scope.name)

@@ -5,6 +5,9 @@ import re
 from collections.abc import Iterator
 
 from tensorsight.core.findings import Fix, Related
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.imports import spell
 from tensorsight.rules.hints.loaders import dataset_code, shuffled_loaders
 from tensorsight.rules.hints.loops import (
     calls_of,
@@ -12,9 +15,7 @@ from tensorsight.rules.hints.loops import (
     is_unconditional,
     scope_of,
 )
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import argument
 
 _SPLITS_DATA = re.compile(
@@ -24,7 +25,7 @@ _PER_PROCESS = re.compile(r"rank|world|replica|gpu", re.IGNORECASE)
 
 
 @rule("ddp-without-sampler", "hint", "source")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A model is wrapped in DistributedDataParallel, and every process loads the whole data set.
 
     DDP averages gradients and does not divide the data. An epoch then takes as long as on one GPU, and with
@@ -46,10 +47,10 @@ def check(run: Run) -> Iterator[Fault]:
         return nn.parallel.DistributedDataParallel(model), loader
     ```
     """
-    wrapper = next((site for site, _ in calls_of(run, ".DistributedDataParallel")), None)
+    wrapper = next((site for site, _ in calls_of(context, ".DistributedDataParallel")), None)
     if wrapper is None or _SPLITS_DATA.search(code_of(wrapper)):
         return
-    for site, call in shuffled_loaders(run):
+    for site, call in shuffled_loaders(context):
         if is_unconditional(site, scope_of(site)) and not _PER_PROCESS.search(dataset_code(site, call)):
             yield Fault(
                 site.to(call.func).span,
@@ -65,6 +66,6 @@ def _add_sampler(site: Site, call: ast.Call) -> Fix | None:
     shuffle = next((keyword for keyword in call.keywords if keyword.arg == "shuffle"), None)
     if shuffle is None or not isinstance(dataset, ast.Name | ast.Attribute):
         return None
-    sampler, imports = edits.spell(site.file, "torch.utils.data.DistributedSampler")
+    sampler, imports = spell(site.file, "torch.utils.data.DistributedSampler")
     change = edits.replace(site.to(shuffle), f"sampler={sampler}({site.to(dataset).text})")
     return edits.fix("shuffle with a `DistributedSampler`", change, imports)

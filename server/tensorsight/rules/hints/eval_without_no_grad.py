@@ -6,6 +6,9 @@ from collections.abc import Iterator
 
 from tensorsight.core.findings import Related
 from tensorsight.core.source import Span
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.imports import spell
 from tensorsight.rules.hints.loops import (
     calls_of,
     code_of,
@@ -13,9 +16,7 @@ from tensorsight.rules.hints.loops import (
     loop_of,
     scope_of,
 )
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import Function, called_name
 
 # Any talk of gradients means that they are switched off already, or wanted.
@@ -28,7 +29,7 @@ _HARMLESS_CONTEXTS = ("open", "autocast", "tqdm")
 
 
 @rule("eval-without-no-grad", "hint", "source")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A model is evaluated with autograd still recording.
 
     `eval()` switches dropout and batch norm, and nothing else. Without `torch.no_grad()` every activation
@@ -54,7 +55,7 @@ def check(run: Run) -> Iterator[Fault]:
             print(model(batch).argmax(1))
     ```
     """
-    for switch, call in calls_of(run, ".eval"):
+    for switch, call in calls_of(context, ".eval"):
         if call.args or not isinstance(call.func, ast.Attribute):
             continue
         model = ast.unparse(call.func.value)
@@ -62,7 +63,7 @@ def check(run: Run) -> Iterator[Fault]:
         if forward and _records(forward) and not _OFF_EVERYWHERE.search(code_of(switch)):
             block = switch.file.block_of(switch.file.statement_of(call))
             step = switch.to(next(item for item in block if is_inside(forward, item)))
-            no_grad, imports = edits.spell(switch.file, "torch.no_grad")
+            no_grad, imports = spell(switch.file, "torch.no_grad")
             yield Fault(
                 forward.span,
                 f"`{model}` is evaluated outside `torch.no_grad()`, so autograd keeps its activations",

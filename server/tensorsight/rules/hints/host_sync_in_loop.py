@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 
 from tensorsight.core.findings import Related
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
 from tensorsight.rules.hints.loops import (
     calls_of,
     code_of,
@@ -13,9 +15,7 @@ from tensorsight.rules.hints.loops import (
     loop_of,
     training_loops,
 )
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run
+from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import called_name
 
 _READS = tuple(f"{owner}.{method}" for owner in ("torch.Tensor", "?") for method in ("item", "cpu", "tolist"))
@@ -23,7 +23,7 @@ _WAITS = ("torch.cuda.synchronize", "torch.cuda.empty_cache")
 
 
 @rule("host-sync-in-loop", "hint", "source", optional=True)
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """Every step of a training loop waits for the GPU.
 
     `.item()`, `.cpu()` and `.tolist()` block until all queued work is done, so the next batch cannot be
@@ -49,10 +49,10 @@ def check(run: Run) -> Iterator[Fault]:
         total += loss.detach()
     ```
     """
-    loops = training_loops(run)
+    loops = training_loops(context)
     if not loops or not re.search(r"cuda|device", code_of(next(iter(loops)))):
         return
-    waits = list(calls_of(run, *_READS, *_WAITS))
+    waits = list(calls_of(context, *_READS, *_WAITS))
     for loop in loops:
         inside = [(site, call) for site, call in waits if is_inside(site, loop.node)]
         always = [

@@ -4,18 +4,18 @@ import ast
 import re
 from collections.abc import Iterator
 
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
 from tensorsight.rules.hints.loaders import dataset_code, shuffled_loaders
 from tensorsight.rules.hints.loops import (
     code_of,
 )
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run
+from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import argument
 
 
 @rule("loader-without-workers", "hint", "source", optional=True)
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A training DataLoader prepares its batches in the process that feeds the GPU.
 
     With no workers, the GPU stands idle while each batch is read and decoded. Data that is in memory
@@ -38,7 +38,7 @@ def check(run: Run) -> Iterator[Fault]:
             yield images.cuda(), labels.cuda()
     ```
     """
-    for site, call in shuffled_loaders(run):
+    for site, call in shuffled_loaders(context):
         workers = argument(call, 5, "num_workers")
         if workers and not (isinstance(workers, ast.Constant) and workers.value == 0):
             continue

@@ -5,16 +5,16 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from tensorsight.rules.context import Context, Site
 from tensorsight.rules.hints.loops import scope_of
-from tensorsight.rules.support.run import Run, Site
 from tensorsight.static.syntax.tree import argument
 
 _LOADERS = frozenset({"torch.utils.data.DataLoader", "torch.utils.data.dataloader.DataLoader"})
 
 
-def shuffled_loaders(run: Run) -> Iterator[tuple[Site, ast.Call]]:
+def shuffled_loaders(context: Context) -> Iterator[tuple[Site, ast.Call]]:
     """The loaders that are surely for training, and whose options are all in sight."""
-    for file, call, name in run.usage.calls:
+    for file, call, name in context.usage.calls:
         if name in _LOADERS and isinstance(call, ast.Call) and all(item.arg for item in call.keywords):
             match argument(call, 2, "shuffle"):
                 case ast.Constant(value=True):

@@ -6,22 +6,22 @@ import ast
 from collections.abc import Iterator
 
 from tensorsight.core.source import Span
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
 from tensorsight.static.syntax.tree import Function
 
 Loop = ast.For | ast.While
 
 
-def calls_of(run: Run, *endings: str) -> Iterator[tuple[Site, ast.Call]]:
+def calls_of(context: Context, *endings: str) -> Iterator[tuple[Site, ast.Call]]:
     """The calls whose qualified name has one of these endings, such as ".backward"."""
-    found = {call: file for file, call, name in run.usage.calls if name.endswith(endings)}
+    found = {call: file for file, call, name in context.usage.calls if name.endswith(endings)}
     return ((Site(file, call), call) for call, file in found.items() if isinstance(call, ast.Call))
 
 
-def training_loops(run: Run) -> dict[Site, list[Site]]:
+def training_loops(context: Context) -> dict[Site, list[Site]]:
     """The innermost loops that call backward, each with those calls."""
     loops: dict[Site, list[Site]] = {}
-    for site, _ in calls_of(run, "torch.Tensor.backward", "?.backward"):
+    for site, _ in calls_of(context, "torch.Tensor.backward", "?.backward"):
         if loop := loop_of(site):
             loops.setdefault(loop, []).append(site)
     return loops

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 
 from tensorsight.core.findings import Related
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
 from tensorsight.rules.hints.loops import (
     calls_of,
     code_of,
@@ -14,9 +16,7 @@ from tensorsight.rules.hints.loops import (
     scope_of,
     training_loops,
 )
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import argument
 
 _SAMPLERS = ("torch.utils.data.DistributedSampler", "torch.utils.data.distributed.DistributedSampler")
@@ -24,7 +24,7 @@ _FOR_EVALUATION = re.compile(r"(\b|_)(e?val|test|dev)(id|idation)?(set|\b|_)", r
 
 
 @rule("missing-set-epoch", "hint", "source")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A `DistributedSampler` is never told the epoch.
 
     It seeds its shuffle with the epoch, so without `set_epoch` every epoch has the same batches in the
@@ -51,14 +51,14 @@ def check(run: Run) -> Iterator[Fault]:
                 loss_of(batch).backward()
     ```
     """
-    for site, call in calls_of(run, *_SAMPLERS):
+    for site, call in calls_of(context, *_SAMPLERS):
         shuffle, named = argument(call, 3, "shuffle"), _target(site)
         if (shuffle and ast.unparse(shuffle) != "True") or (loop_of(site) and argument(call, 4, "seed")):
             continue
         if _FOR_EVALUATION.search(f"{named} {site.text}") or "set_epoch" in code_of(site):
             continue
         # Where the steps are taken in another file, that file may set the epoch.
-        loops = _epoch_loops(site) if training_loops(run) else []
+        loops = _epoch_loops(site) if training_loops(context) else []
         if not loops:
             continue
         own = [

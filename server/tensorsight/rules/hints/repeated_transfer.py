@@ -4,21 +4,21 @@ import ast
 import re
 from collections.abc import Iterator
 
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
 from tensorsight.rules.hints.loops import (
     calls_of,
     is_inside,
     training_loops,
 )
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run
+from tensorsight.rules.rule import Fault, rule
 
 _TRANSFERS = ("torch.Tensor.to", "torch.Tensor.cuda", "?.to", "?.cuda")
 _DEVICE = re.compile(r"cuda|device|gpu|rank", re.IGNORECASE)
 
 
 @rule("repeated-transfer", "hint", "source", optional=True)
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A tensor that a training loop never changes is copied to the GPU on every step.
 
     `.to()` returns a copy and leaves the original where it was, so the next step copies it again.
@@ -39,8 +39,10 @@ def check(run: Run) -> Iterator[Fault]:
         (weight * scale).sum().backward()
     ```
     """
-    for loop in training_loops(run):
-        transfers = [(site, call) for site, call in calls_of(run, *_TRANSFERS) if is_inside(site, loop.node)]
+    for loop in training_loops(context):
+        transfers = [
+            (site, call) for site, call in calls_of(context, *_TRANSFERS) if is_inside(site, loop.node)
+        ]
         names = [node for node in ast.walk(loop.node) if isinstance(node, ast.Name)] if transfers else []
         moved = {call.func.value for _, call in transfers if isinstance(call.func, ast.Attribute)}
         assigned = {name.id for name in names if isinstance(name.ctx, ast.Store)}

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 
 from tensorsight.core.findings import Related
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
 from tensorsight.rules.hints.loops import (
     calls_of,
     code_of,
@@ -12,9 +14,7 @@ from tensorsight.rules.hints.loops import (
     is_unconditional,
     training_loops,
 )
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import called_name
 
 _SUMS_ON_PURPOSE = re.compile(
@@ -23,7 +23,7 @@ _SUMS_ON_PURPOSE = re.compile(
 
 
 @rule("unscaled-accumulation", "hint", "source")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """Gradients are accumulated over several batches, and the loss is not divided by their number.
 
     Backward adds up, so the step is taken on a gradient that many times larger than that of one big batch.
@@ -51,11 +51,11 @@ def check(run: Run) -> Iterator[Fault]:
                 optimizer.zero_grad()
     ```
     """
-    for loop, backwards in training_loops(run).items():
+    for loop, backwards in training_loops(context).items():
         site = backwards[0]
         match site.node:
             case ast.Call(func=ast.Attribute(value=loss), args=[]) if len(backwards) == 1:
-                count = _accumulated_steps(run, loop) if is_unconditional(site, loop.node) else None
+                count = _accumulated_steps(context, loop) if is_unconditional(site, loop.node) else None
                 if count is None or _is_scaled(loop, loss, count):
                     continue
                 divisor = count.text if isinstance(count.node, ast.Constant) else edits.atom(count)
@@ -73,14 +73,14 @@ def check(run: Run) -> Iterator[Fault]:
                 )
 
 
-def _accumulated_steps(run: Run, loop: Site) -> Site | None:
+def _accumulated_steps(context: Context, loop: Site) -> Site | None:
     """The `n` of an `if i % n == 0` in the loop that holds its step and all of its `zero_grad` calls."""
-    clears = [site for site, _ in calls_of(run, ".zero_grad") if is_inside(site, loop.node)]
+    clears = [site for site, _ in calls_of(context, ".zero_grad") if is_inside(site, loop.node)]
     for branch in loop.file.ancestors(clears[0].node) if clears else ():
         if branch is loop.node:
             break
         if isinstance(branch, ast.If) and all(is_inside(site, branch) for site in clears):
-            steps = any(is_inside(site, branch) for site, _ in calls_of(run, ".step"))
+            steps = any(is_inside(site, branch) for site, _ in calls_of(context, ".step"))
             for node in ast.walk(branch.test):
                 if steps and isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):
                     return None if ast.unparse(node.right) == "1" else loop.to(node.right)

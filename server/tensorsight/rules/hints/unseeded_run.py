@@ -3,19 +3,20 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.imports import spell
 from tensorsight.rules.hints.loops import (
     code_of,
     header,
     scope_of,
     training_loops,
 )
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run
+from tensorsight.rules.rule import Fault, rule
 
 
 @rule("unseeded-run", "hint", "source", optional=True)
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A training script never seeds torch.
 
     Initial weights, shuffling and dropout then differ from run to run, so a result or a failure cannot be
@@ -38,14 +39,14 @@ def check(run: Run) -> Iterator[Fault]:
         model(batch).sum().backward()
     ```
     """
-    loops = sorted(training_loops(run), key=lambda loop: loop.span)
-    if not loops or not any(name.startswith("torch") for _, _, name in run.usage.imports):
+    loops = sorted(training_loops(context), key=lambda loop: loop.span)
+    if not loops or not any(name.startswith("torch") for _, _, name in context.usage.imports):
         return
     loop, code = loops[0], code_of(loops[0])
     is_script = "__main__" in code or any(isinstance(scope_of(item), ast.Module) for item in loops)
     if not is_script or "seed" in code.lower():
         return
-    seed, imports = edits.spell(loop.file, "torch.manual_seed")
+    seed, imports = spell(loop.file, "torch.manual_seed")
     before = [item for item in loop.file.tree.body if item.lineno < loop.span.line]
     last = next((item for item in reversed(before) if isinstance(item, ast.Import | ast.ImportFrom)), None)
     seeding = edits.insert_after(loop.to(last), "", f"{seed}(0)") if last else None

@@ -8,16 +8,17 @@ from dataclasses import replace
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Fix, Related
 from tensorsight.core.ops import CLASS_LOSSES, CONVERSIONS
-from tensorsight.core.suspects import (
-    OutOfRange,
-)
-from tensorsight.rules.support import edits, numbers, sizes
-from tensorsight.rules.support.failures import fails_here, failures_of, op_title, suspects, symptom
-from tensorsight.rules.support.places import definition_of
-from tensorsight.rules.support.provenance import fills_with, last_placed, value_path
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
-from tensorsight.rules.support.sizes import SizeOrigin
+from tensorsight.core.suspects import OutOfRange
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.sizes import resize_fixes
+from tensorsight.rules.queries import numbers
+from tensorsight.rules.queries.failures import failures_of, suspects, symptom
+from tensorsight.rules.queries.places import definition_of
+from tensorsight.rules.queries.provenance import fills_with, last_placed, value_path
+from tensorsight.rules.queries.sizes import SizeOrigin, size_origin
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import fails_here, op_title
 
 _TABLES = ("embedding", "embedding_bag")
 # Segmentation masks mark the pixels that have no class with this.
@@ -25,7 +26,7 @@ _VOID_LABEL = 255
 
 
 @rule("index-out-of-range", "error", "trace", generality=1)
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """An index, a token or a label lies outside the table or the classes that it selects from.
 
     On a GPU this is a "device-side assert" or a "launch failure", often at an unrelated line. The
@@ -46,30 +47,32 @@ def check(run: Run) -> Iterator[Fault]:
     loss = F.cross_entropy(torch.randn(3, 3), labels)
     ```
     """
-    for failure, call in failures_of(run, "values"):
+    for failure, call in failures_of(context, "values"):
         for suspect, indices in list(suspects(failure, OutOfRange))[:1]:
             faults = [
                 replace(fault, related=[fails_here(failure), *fault.related], symptom=symptom(failure))
-                for fault in _explanations(run, failure, call, suspect, indices)
+                for fault in _explanations(context, failure, call, suspect, indices)
             ]
             if faults:
                 yield replace(faults[0], alternatives=faults[1:])
 
 
-def _explanations(run: Run, failure: Failure, call: Node, suspect: OutOfRange, indices: Node) -> list[Fault]:
+def _explanations(
+    context: Context, failure: Failure, call: Node, suspect: OutOfRange, indices: Node
+) -> list[Fault]:
     low, high, allowed = suspect.lowest, suspect.highest, suspect.allowed
     value = high if high > allowed else low
-    origin, bound = last_placed(value_path(indices, value)), _bound(run, call, suspect, indices)
-    name = run.name_of(indices, failure.stack, "its input")
+    origin, bound = last_placed(value_path(indices, value)), _bound(context, call, suspect, indices)
+    name = context.name_of(indices, failure.stack, "its input")
     message = f"{name} holds {value:g}, but {op_title(call)} takes 0 to {allowed:g}"
     of_bound = Related(bound.span, f"the size {bound.size} comes from here") if bound and bound.span else None
     faults = []
     if place := origin.stack or failure.stack:
-        fixes = list(_value_fixes(run, failure, call, indices, origin, suspect))
+        fixes = list(_value_fixes(context, failure, call, indices, origin, suspect))
         faults.append(Fault(place[0], message, f"{value:g} comes from here", [of_bound], fixes))
     if bound and bound.span and high > allowed:
         of_value = Related(origin.stack[0], f"{value:g} comes from here") if origin.stack else None
-        fixes = list(sizes.enlarge_fixes(run, bound, int(high) + 1))
+        fixes = list(_enlarge_fixes(context, bound, int(high) + 1))
         fault = Fault(bound.span, message, f"{bound.size} from here", [of_value], fixes)
         # A table is sized for its ids, while classes are given and the labels must follow them.
         is_too_small = call.op in _TABLES or (call.op in (*CLASS_LOSSES, "one_hot") and _spans_more(suspect))
@@ -83,17 +86,17 @@ def _spans_more(suspect: OutOfRange) -> bool:
     return bool(high - low > allowed and high != _VOID_LABEL)
 
 
-def _bound(run: Run, call: Node, suspect: OutOfRange, indices: Node) -> SizeOrigin | None:
+def _bound(context: Context, call: Node, suspect: OutOfRange, indices: Node) -> SizeOrigin | None:
     size, dim = int(suspect.allowed) + 1 if suspect.allowed < math.inf else None, suspect.dim
     if size is None:
         return None
     if dim is None:
-        holding = numbers.arguments_holding(run, call.stack, size) if call.stack else []
-        hops = numbers.chain(run, holding[0], call.stack[1:], call.layer) if holding else []
+        holding = numbers.arguments_holding(context, call.stack, size) if call.stack else []
+        hops = numbers.chain(context, holding[0], call.stack[1:], call.layer) if holding else []
         return SizeOrigin(call, call.stack, size, hops) if hops else None
     others = (node for node in call.inputs if node is not indices)
     table = next((node for node in others if (node.facts.shape or ())[dim : dim + 1] == (size,)), None)
-    return sizes.size_origin(run, table, dim) if table else None
+    return size_origin(context, table, dim) if table else None
 
 
 def _offset(origin: Node) -> int | None:
@@ -103,12 +106,12 @@ def _offset(origin: Node) -> int | None:
 
 
 def _value_fixes(
-    run: Run, failure: Failure, call: Node, indices: Node, origin: Node, suspect: OutOfRange
+    context: Context, failure: Failure, call: Node, indices: Node, origin: Node, suspect: OutOfRange
 ) -> Iterator[Fix | None]:
     low, high, allowed = suspect.lowest, suspect.highest, suspect.allowed
-    site = run.site(origin.stack[0]) if origin.stack else None
-    used = run.expression_for(indices, failure.stack)
-    if site and _offset(origin) and (source := run.expression_for(origin.inputs[0], origin.stack)):
+    site = context.site(origin.stack[0]) if origin.stack else None
+    used = context.expression_for(indices, failure.stack)
+    if site and _offset(origin) and (source := context.expression_for(origin.inputs[0], origin.stack)):
         yield edits.fix(
             f"use {source.quoted('the indices')} without the offset", edits.replace(site, source.text)
         )
@@ -118,7 +121,7 @@ def _value_fixes(
         return
     odd = low if low < 0 else high
     is_marker = odd == _VOID_LABEL or fills_with(origin, odd) or (odd < 0 and high == allowed) or odd < -1
-    loss = definition_of(run, call) if call.op in CLASS_LOSSES else None
+    loss = definition_of(context, call) if call.op in CLASS_LOSSES else None
     ignoring = loss and edits.fix(
         f"ignore the label {odd}", edits.set_keyword(loss, "ignore_index", str(odd))
     )
@@ -126,13 +129,26 @@ def _value_fixes(
         yield ignoring
     if high - low <= allowed and call.op not in _TABLES:
         shift = f" - {high - allowed}" if high > allowed else f" + {-low}"
-        for target in filter(None, [site if site and _is_all_indices(run, site, origin) else None, used]):
+        for target in filter(None, [site if site and _is_all_indices(context, site, origin) else None, used]):
             yield edits.fix(f"count {target.quoted('the indices')} from 0", edits.operate(target, shift))
     if odd < 0:
         yield ignoring
 
 
-def _is_all_indices(run: Run, site: Site, origin: Node) -> bool:
+def _is_all_indices(context: Context, site: Site, origin: Node) -> bool:
     """A tensor, or a Dataset's sample, that arithmetic applies to as a whole."""
-    is_sample = origin.op in CONVERSIONS and isinstance(site.node, ast.expr) and not run.values_at(site.span)
-    return is_sample or any(value.node is origin for value in run.values_at(site.span))
+    is_sample = (
+        origin.op in CONVERSIONS and isinstance(site.node, ast.expr) and not context.values_at(site.span)
+    )
+    return is_sample or any(value.node is origin for value in context.values_at(site.span))
+
+
+def _enlarge_fixes(context: Context, origin: SizeOrigin, wanted: int) -> Iterator[Fix | None]:
+    """A computed size that is one short gets one more, and stays computed."""
+    chosen = numbers.chosen_at(origin.hops) if origin.hops else None
+    is_literal = bool(origin.hops) and numbers.constant_value(origin.hops[-1].site.node) is not None
+    if chosen and not is_literal and origin.size == wanted - 1:
+        yield edits.fix(
+            f"make room for one more than {chosen.site.quoted('that')}", edits.operate(chosen.site, " + 1")
+        )
+    yield from (fix for fix in resize_fixes(context, origin, wanted) if fix and "multiply" not in fix.title)

@@ -7,10 +7,10 @@ from tensorsight.core.evidence import Value
 from tensorsight.core.facts import FLOAT_DTYPES, INTEGER_DTYPES
 from tensorsight.core.findings import Related
 from tensorsight.core.source import Span
-from tensorsight.rules.support.functions import returns_of
-from tensorsight.rules.support.numbers import own_statements
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.queries.functions import returns_of
+from tensorsight.rules.queries.numbers import own_statements
+from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import Function
 
 # By jaxtyping's name in lower case.
@@ -19,7 +19,7 @@ _DTYPES |= {name: frozenset({name}) for name in FLOAT_DTYPES | INTEGER_DTYPES | 
 
 
 @rule("annotation-mismatch", "warning", "trace")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A tensor is not what its jaxtyping annotation says.
 
     The dtype, the rank and each numbered size are checked. In a function that runs with one set of
@@ -45,16 +45,16 @@ def check(run: Run) -> Iterator[Fault]:
     pool(torch.randn(2, 3))
     ```
     """
-    for file in map(run.workspace.file, run.trace.sources if run.trace else ()):
+    for file in map(context.workspace.file, context.trace.sources if context.trace else ()):
         functions = ast.walk(file.tree) if "jaxtyping" in file.source.text else ()
         for function in (node for node in functions if isinstance(node, Function)):
             sizes: dict[str, int | None] = {}
             places = list(_annotated(Site(file, function), function))
             is_uniform = all(
-                len({value.facts.shape for value in run.values_at(span)}) <= 1 for span, _ in places
+                len({value.facts.shape for value in context.values_at(span)}) <= 1 for span, _ in places
             )
             for span, annotation in places:
-                for value in run.values_at(span)[:1]:
+                for value in context.values_at(span)[:1]:
                     if problem := _problem(value, annotation, sizes if is_uniform else {}):
                         name = f"`{file.source.text_of(span)}`" if span.line == span.end_line else "this"
                         message = f"{name} is {value.facts.brief()}, but {problem}"

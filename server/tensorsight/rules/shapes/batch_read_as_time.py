@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from tensorsight.core.evidence import Layer, Node
 from tensorsight.core.ops import PERMUTES, RECURRENT, Marker
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.layouts import shape_text
-from tensorsight.rules.support.provenance import size_path
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, note
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.provenance import size_path
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import note, shape_text
 from tensorsight.static.syntax.tree import called_name
 
 
 @rule("batch-read-as-time", "warning", "trace")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A recurrent or attention layer takes the batch dimension for the sequence.
 
     These layers expect `[time, batch, features]` unless they are built with `batch_first=True`.
@@ -37,7 +37,7 @@ def check(run: Run) -> Iterator[Fault]:
     ```
     """
     reported = set()
-    for node in run.ops(RECURRENT, ("multi_head_attention_forward",)):
+    for node in context.ops(RECURRENT, ("multi_head_attention_forward",)):
         data, layer = node.inputs[0], node.layer
         shape = data.facts.shape or ()
         if node.output or not layer or not layer.from_torch or not layer.stack or layer.stack in reported:
@@ -48,15 +48,15 @@ def check(run: Run) -> Iterator[Fault]:
             continue
         path = size_path(data, 0)
         from_loader = path[-1][0].op == Marker.BATCH and path[-1][1] == 0 and all(at == 0 for _, at in path)
-        if from_loader or _takes_last_along_batch(run, node):
+        if from_loader or _takes_last_along_batch(context, node):
             reported.add(layer.stack)
-            yield _fault(run, node, layer)
+            yield _fault(context, node, layer)
 
 
-def _takes_last_along_batch(run: Run, output: Node) -> bool:
+def _takes_last_along_batch(context: Context, output: Node) -> bool:
     pending, seen = [output], {output}
     for node in pending:
-        for user in run.users(node):
+        for user in context.users(node):
             if user.op == "getitem" and user.option("1") in ((":", -1), (":", -1, ":")):
                 return True
             same_layout = (user.facts.shape or ())[:2] == (output.facts.shape or ())[:2]
@@ -66,16 +66,16 @@ def _takes_last_along_batch(run: Run, output: Node) -> bool:
     return False
 
 
-def _fault(run: Run, node: Node, layer: Layer) -> Fault:
-    site, shape = run.site(layer.stack[0]), node.inputs[0].facts.shape or ()
+def _fault(context: Context, node: Node, layer: Layer) -> Fault:
+    site, shape = context.site(layer.stack[0]), node.inputs[0].facts.shape or ()
     # A stack of encoder layers holds copies, made from the layer that the user built.
     originals = [
         item
-        for item in run.evidence.layers
+        for item in context.evidence.layers
         if item.kind == (layer.parent and layer.parent.kind) and item.stack != layer.stack and item.from_torch
     ]
     if (called_name(site.node) or "") in ("TransformerEncoder", "TransformerDecoder") and originals:
-        site = run.site(originals[0].stack[0])
+        site = context.site(originals[0].stack[0])
     return Fault(
         site.span,
         f"this layer reads {shape_text(shape)} as {shape[0]} steps of a batch of {shape[1]}, "

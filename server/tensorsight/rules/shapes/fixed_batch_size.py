@@ -7,16 +7,18 @@ from dataclasses import replace
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Fix, Severity
 from tensorsight.core.ops import FACTORIES, NEW_FACTORIES, family
-from tensorsight.core.suspects import (
-    WrongSize,
-)
-from tensorsight.rules.support import edits, numbers, sizes
-from tensorsight.rules.support.batches import Batch, current_batch, dropping_last, recent_ancestry
-from tensorsight.rules.support.failures import fails_here, kind_of, suspects, symptom
-from tensorsight.rules.support.numbers import Hop
-from tensorsight.rules.support.provenance import is_weight, size_path
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site, note
+from tensorsight.core.suspects import WrongSize
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.sizes import drop_last_batch
+from tensorsight.rules.queries import numbers
+from tensorsight.rules.queries.batches import Batch, current_batch, recent_ancestry
+from tensorsight.rules.queries.failures import kind_of, suspects, symptom
+from tensorsight.rules.queries.numbers import Hop
+from tensorsight.rules.queries.places import tensors_in_scope
+from tensorsight.rules.queries.provenance import is_weight, size_path
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import fails_here, note
 
 _RESHAPING = family("view reshape unflatten")
 _SIZING = FACTORIES | NEW_FACTORIES | _RESHAPING | family("expand repeat unseen")
@@ -25,7 +27,7 @@ _READS_A_SIZE = re.compile(r"\.shape\b|\.size\(|\blen\(")
 
 
 @rule("fixed-batch-size", "error", "trace")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A configured batch size is used where the size of the batch at hand is needed.
 
     It works until a batch of another size comes: the last of an epoch, or one for evaluation.
@@ -44,12 +46,12 @@ def check(run: Run) -> Iterator[Fault]:
         flat = x.view(x.size(0), 6)
     ```
     """
-    for failure in (*run.evidence.failures, *run.evidence.trials):
+    for failure in (*context.evidence.failures, *context.evidence.trials):
         if (call := failure.call) and kind_of(failure) in ("shape", "other"):
-            batch = current_batch(run, call)
-            candidates = (_fault(run, failure, node, batch) for node in _sizing_nodes(failure, call))
+            batch = current_batch(context, call)
+            candidates = (_fault(context, failure, node, batch) for node in _sizing_nodes(failure, call))
             # A module may be meant for one batch size, if no run has given it another.
-            severity: Severity | None = "hint" if failure in run.evidence.trials else None
+            severity: Severity | None = "hint" if failure in context.evidence.trials else None
             yield from [replace(fault, severity=severity) for fault in candidates if fault][:1]
 
 
@@ -60,10 +62,10 @@ def _sizing_nodes(failure: Failure, call: Node) -> list[Node]:
     return [node for node in dict.fromkeys([*setters, *reshapes]) if node.op in _SIZING and node.stack]
 
 
-def _fault(run: Run, failure: Failure, node: Node, batch: Batch | None) -> Fault | None:
-    for site in numbers.size_arguments(run.site(node.stack[0])):
-        hops = numbers.chain(run, site, node.stack[1:], node.layer)
-        values = run.numbers_at(site.span) or [numbers.constant_value(site.node) or 0]
+def _fault(context: Context, failure: Failure, node: Node, batch: Batch | None) -> Fault | None:
+    for site in numbers.size_arguments(context.site(node.stack[0])):
+        hops = numbers.chain(context, site, node.stack[1:], node.layer)
+        values = context.numbers_at(site.span) or [numbers.constant_value(site.node) or 0]
         if len(values) != 1 or (fixed := values[0]) < 2:
             continue
         is_named = any(_BATCH_NAME.search(hop.site.text) for hop in hops)
@@ -85,7 +87,7 @@ def _fault(run: Run, failure: Failure, node: Node, batch: Batch | None) -> Fault
                 fails_here(failure),
                 note(batch.node.stack if batch else None, f"a batch of {actual} is made here"),
             ],
-            [*_following_fixes(run, hops, actual), dropping_last(run, batch)],
+            [*_following_fixes(context, hops, actual), drop_last_batch(context, batch)],
             symptom(failure),
         )
     return None
@@ -113,13 +115,13 @@ def _size_needed(failure: Failure, node: Node, fixed: int) -> int | None:
     return next((size for size in wanted if size in leading), None)
 
 
-def _following_fixes(run: Run, hops: list[Hop], actual: int) -> Iterator[Fix | None]:
+def _following_fixes(context: Context, hops: list[Hop], actual: int) -> Iterator[Fix | None]:
     """Read the size off a tensor, at the first place on the number's way that has one."""
     for hop in hops[: hops.index(numbers.chosen_at(hops)) + 1]:
         site = hop.site
         holders = [
             (shape.index(actual), name)
-            for name, node in sizes.tensors_in_scope(run, site)
+            for name, node in tensors_in_scope(context, site)
             if actual in (shape := node.facts.shape or ())[:2]
         ]
         for dim, name in sorted(dict.fromkeys(holders), key=lambda holder: holder[0])[:2]:

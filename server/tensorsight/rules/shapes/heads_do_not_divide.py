@@ -3,15 +3,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorsight.core.ops import Marker
-from tensorsight.rules.support import numbers, sizes
-from tensorsight.rules.support.failures import fails_here, failures_of, symptom
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run
-from tensorsight.rules.support.sizes import SizeOrigin
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes.sizes import resize_fixes
+from tensorsight.rules.queries import numbers
+from tensorsight.rules.queries.failures import failures_of, symptom
+from tensorsight.rules.queries.sizes import SizeOrigin
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import fails_here
 
 
 @rule("heads-do-not-divide", "error", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """An attention layer's width is not a multiple of its number of heads.
 
     Each head gets an equal share of the width, so the layer cannot be built.
@@ -28,7 +30,7 @@ def check(run: Run) -> Iterator[Fault]:
     attention = nn.MultiheadAttention(100, 10)
     ```
     """
-    for failure, call in failures_of(run, "other"):
+    for failure, call in failures_of(context, "other"):
         width, heads = call.option("0", "embed_dim"), call.option("1", "num_heads")
         if (
             call.op != Marker.ATTENTION
@@ -39,9 +41,12 @@ def check(run: Run) -> Iterator[Fault]:
             continue
         if heads <= 0 or width <= 0 or width % heads == 0:
             continue
-        holding = numbers.arguments_holding(run, failure.stack, heads)
+        holding = numbers.arguments_holding(context, failure.stack, heads)
         origin = SizeOrigin(
-            call, failure.stack, heads, numbers.chain(run, holding[0], failure.stack[1:]) if holding else []
+            call,
+            failure.stack,
+            heads,
+            numbers.chain(context, holding[0], failure.stack[1:]) if holding else [],
         )
         nearest = min(
             (count for count in range(1, min(width, 4 * heads) + 1) if width % count == 0),
@@ -51,6 +56,6 @@ def check(run: Run) -> Iterator[Fault]:
             origin.span or failure.stack[0],
             f"{heads} heads do not divide a width of {width}; {nearest} would",
             related=[fails_here(failure)],
-            fixes=list(sizes.resize_fixes(run, origin, nearest)),
+            fixes=list(resize_fixes(context, origin, nearest)),
             symptom=symptom(failure),
         )

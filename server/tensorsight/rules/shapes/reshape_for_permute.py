@@ -7,19 +7,19 @@ from collections.abc import Iterator, Sequence
 from tensorsight.core.evidence import Node
 from tensorsight.core.facts import TensorFacts
 from tensorsight.core.ops import COPIES, FACTORIES, PERMUTES
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.layouts import reorder_call
-from tensorsight.rules.support.places import receiver
-from tensorsight.rules.support.provenance import producer
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.layouts import reorder_call
+from tensorsight.rules.queries.places import receiver
+from tensorsight.rules.queries.provenance import producer
+from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import called_name
 
 _ARBITRARY_ORDER = FACTORIES - {"rand", "randn"} | PERMUTES | {"parameter"}
 
 
 @rule("reshape-for-permute", "warning", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """`view` or `reshape` is used to exchange two axes.
 
     Both keep the elements in their order and only cut them differently. The shape looks right and
@@ -39,7 +39,7 @@ def check(run: Run) -> Iterator[Fault]:
     channels_first = windows.permute(0, 2, 1)
     ```
     """
-    for node in run.ops(("view", "reshape")):
+    for node in context.ops(("view", "reshape")):
         source = node.inputs[0] if node.inputs else None
         if (
             source is None
@@ -48,11 +48,11 @@ def check(run: Run) -> Iterator[Fault]:
             or producer(source, COPIES).op in _ARBITRARY_ORDER
         ):
             continue
-        order = _by_sizes(source.facts, node.facts) or (None if run.trace else _by_names(run, node))
+        order = _by_sizes(source.facts, node.facts) or (None if context.trace else _by_names(context, node))
         # Followed by a transpose, it is a shuffle of channels.
-        if not order or any(user.op in PERMUTES for user in run.users(node)):
+        if not order or any(user.op in PERMUTES for user in context.users(node)):
             continue
-        site, used = run.site(node.stack[0]), run.expression_for(source, node.stack)
+        site, used = context.site(node.stack[0]), context.expression_for(source, node.stack)
         if called_name(site.node) != node.op or (len(order) == 2 and "-1" in site.text):
             continue
         kept = used or receiver(site)
@@ -70,14 +70,14 @@ def _by_sizes(before: TensorFacts, after: TensorFacts) -> tuple[int, ...] | None
     return _order(list(old), list(new)) if [n for n in old if n != 1] != [n for n in new if n != 1] else None
 
 
-def _by_names(run: Run, node: Node) -> tuple[int, ...] | None:
+def _by_names(context: Context, node: Node) -> tuple[int, ...] | None:
     """As in `b, t, c = x.shape` and then `x.view(b, c, t)`."""
     span = node.stack[0]
     if not re.search(
-        r"\w\.(view|reshape)\(\w+(, *\w+){2,}\)$", run.workspace.source(span.path).text_of(span)
+        r"\w\.(view|reshape)\(\w+(, *\w+){2,}\)$", context.workspace.source(span.path).text_of(span)
     ):
         return None
-    site = run.site(span)
+    site = context.site(span)
     tensor, block = receiver(site), site.file.block_of(site.file.statement_of(site.node))
     earlier = block[: block.index(site.file.statement_of(site.node))]
     match earlier[-1:]:

@@ -5,17 +5,18 @@ from collections.abc import Iterator
 from tensorsight.core.evidence import Node
 from tensorsight.core.facts import TensorFacts
 from tensorsight.core.ops import REGRESSION_LOSSES, Marker, family
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.layouts import rerank_call, shape_text
-from tensorsight.rules.support.provenance import last_placed, layout_path, producer
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site, note
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.layouts import rerank_call
+from tensorsight.rules.queries.provenance import last_placed, layout_path, producer
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import note, shape_text
 
 _ELEMENTWISE = family("abs pow square sqrt float double long int to mul div")
 
 
 @rule("silent-broadcast", "warning", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A loss or a metric compares every prediction with every target.
 
     `[N]` against `[N, 1]` broadcasts to `[N, N]`. The result is still one number, so nothing fails,
@@ -36,17 +37,19 @@ def check(run: Run) -> Iterator[Fault]:
     loss = F.mse_loss(predicted.squeeze(1), torch.randn(8))
     ```
     """
-    for node in run.ops(REGRESSION_LOSSES, ("sub", "eq", "mul", "add")):
+    for node in context.ops(REGRESSION_LOSSES, ("sub", "eq", "mul", "add")):
         operands = node.inputs[:2]
         if len(operands) < 2 or node.guessed or not _crosses(*(operand.facts for operand in operands)):
             continue
-        sites = [run.expression_for(operand, node.stack) for operand in operands]
-        if node.op not in REGRESSION_LOSSES and not (_is_metric(run, node) or _spreads_a_head(run, node)):
+        sites = [context.expression_for(operand, node.stack) for operand in operands]
+        if node.op not in REGRESSION_LOSSES and not (
+            _is_metric(context, node) or _spreads_a_head(context, node)
+        ):
             continue
         if any(site and _adds_dimension(site) for site in sites) and node.op not in REGRESSION_LOSSES:
             continue
         names = [
-            run.name_of(operand, node.stack, word)
+            context.name_of(operand, node.stack, word)
             for operand, word in zip(operands, ("the input", "the target"), strict=True)
         ]
         shapes = [operand.facts.shape or () for operand in operands]
@@ -80,21 +83,21 @@ def _adds_dimension(site: Site) -> bool:
     return any(word in site.text for word in ("None", "unsqueeze", "view", "reshape", "newaxis"))
 
 
-def _spreads_a_head(run: Run, node: Node) -> bool:
+def _spreads_a_head(context: Context, node: Node) -> bool:
     """The column is a layer's one output for each sample, and only the mean of the square is ever used."""
     column, row = sorted(node.inputs[:2], key=lambda operand: -(operand.facts.rank or 0))
     made = producer(column, _ELEMENTWISE | family("sigmoid tanh detach"))
-    if not run.trace or made.op not in ("linear", "gather") or made in row.ancestry():
+    if not context.trace or made.op not in ("linear", "gather") or made in row.ancestry():
         return False
     # Scores that are set against each other are a ranking.
     if made.op == "gather" and made.inputs[0] in row.ancestry():
         return False
-    square = {item for item in run.descendants(node) if item.facts.shape == node.facts.shape}
-    ends = [user for item in (node, *square) for user in run.users(item) if user not in square]
+    square = {item for item in context.descendants(node) if item.facts.shape == node.facts.shape}
+    ends = [user for item in (node, *square) for user in context.users(item) if user not in square]
     return bool(ends) and all(end.facts.shape == () for end in ends)
 
 
-def _is_metric(run: Run, node: Node) -> bool:
+def _is_metric(context: Context, node: Node) -> bool:
     """One side comes from a model and the other does not, and the whole result is reduced to a number."""
     from_model = [any(item.op == Marker.PARAMETER for item in operand.ancestry()) for operand in node.inputs]
     if (
@@ -106,6 +109,6 @@ def _is_metric(run: Run, node: Node) -> bool:
     ends: list[Node] = []
     pending = [node]
     while pending:
-        for user in run.users(pending.pop()):
+        for user in context.users(pending.pop()):
             (pending if user.op in _ELEMENTWISE and len(user.inputs) == 1 else ends).append(user)
     return bool(ends) and all(end.op in ("sum", "mean") and end.facts.shape == () for end in ends)

@@ -3,16 +3,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorsight.core.ops import CLASS_LOSSES, PERMUTES, Marker
-from tensorsight.rules.support import edits, numbers
-from tensorsight.rules.support.layouts import shape_text
-from tensorsight.rules.support.places import definition_of
-from tensorsight.rules.support.provenance import KEEPING_VALUES, producer, size_path
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries import numbers
+from tensorsight.rules.queries.places import definition_of
+from tensorsight.rules.queries.provenance import KEEPING_VALUES, producer, size_path
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import shape_text
 
 
 @rule("softmax-over-batch", "warning", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """Softmax runs over the samples of a batch, and not over each sample's classes.
 
     A sample's probabilities then depend on which others are in its batch. Attention over a set
@@ -33,13 +34,13 @@ def check(run: Run) -> Iterator[Fault]:
     loss = F.nll_loss(F.log_softmax(scores, dim=1), torch.zeros(8, dtype=torch.long))
     ```
     """
-    for node in run.ops(("softmax", "log_softmax")):
+    for node in context.ops(("softmax", "log_softmax")):
         shape = node.facts.shape or ()
         if node.option("dim", "1") != 0 or node.facts.rank != 2 or shape[1] in (1, None) or not node.inputs:
             continue
         if producer(node.inputs[0], KEEPING_VALUES - PERMUTES).op != "linear":
             continue
-        users = {user.op for user in run.users(node)}
+        users = {user.op for user in context.users(node)}
         from_loader = size_path(node, 0)[-1][0].op == Marker.BATCH and not users & {
             "mul",
             "matmul",
@@ -47,10 +48,10 @@ def check(run: Run) -> Iterator[Fault]:
             "einsum",
             *PERMUTES,
         }
-        site = definition_of(run, node)
+        site = definition_of(context, node)
         if site and (from_loader or users & CLASS_LOSSES):
             zeros = [item for item in numbers.size_arguments(site) if numbers.constant_value(item.node) == 0]
             fix = edits.fix("use `dim=1`", edits.replace(zeros[0], "1")) if zeros else None
-            name = run.name_of(node.inputs[0], node.stack, "the scores")
+            name = context.name_of(node.inputs[0], node.stack, "the scores")
             message = f"{node.op} runs over dimension 0 of {name}, {shape_text(shape)}, which is the batch"
             yield Fault(site.span, message, "over the batch", fixes=[fix])

@@ -3,20 +3,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorsight.core.ops import PERMUTES
-from tensorsight.core.suspects import (
-    NotContiguous,
-)
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.failures import failures_of, op_title, suspects, symptom
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, note
+from tensorsight.core.suspects import NotContiguous
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.failures import failures_of, suspects, symptom
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import note, op_title
 from tensorsight.static.syntax.tree import called_name
 
 _REORDERING = PERMUTES | {"getitem", "expand", "expand_as", "narrow", "unfold", "chunk", "split"}
 
 
 @rule("view-needs-contiguous", "error", "trace")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """`view` is used on a tensor whose elements are not in order in memory.
 
     A transpose or a slice only changes how memory is read, and `view` cannot regroup that.
@@ -34,10 +33,10 @@ def check(run: Run) -> Iterator[Fault]:
     flat = torch.randn(3, 4).t().reshape(-1)
     ```
     """
-    for failure, call in failures_of(run, "shape"):
+    for failure, call in failures_of(context, "shape"):
         for _, tensor in list(suspects(failure, NotContiguous))[: len(failure.stack[:1])]:
-            site, used = run.site(failure.stack[0]), run.expression_for(tensor, failure.stack)
-            name, called = run.name_of(tensor, failure.stack), called_name(site.node) or ""
+            site, used = context.site(failure.stack[0]), context.expression_for(tensor, failure.stack)
+            name, called = context.name_of(tensor, failure.stack), called_name(site.node) or ""
             reordered = [node for node in tensor.ancestry() if node.op in _REORDERING]
             cause = next((node for node in reordered[:4] if node.op in PERMUTES), next(iter(reordered), None))
             reshape = called.replace("view", "reshape") if called in ("view", "view_as") else None

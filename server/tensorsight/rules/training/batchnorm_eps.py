@@ -4,16 +4,16 @@ import ast
 from collections.abc import Iterator
 
 from tensorsight.core.source import Edit
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.rule import Fault, rule
 
 _NORMS = ("torch.nn.BatchNorm", "torch.nn.SyncBatchNorm", "torch.nn.InstanceNorm")
 _LARGEST_SENSIBLE_EPS = 0.01
 
 
 @rule("batchnorm-eps", "warning", "source")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A momentum is passed to BatchNorm in the place of `eps`.
 
     The second argument is `eps`, which is added to the variance. A value such as 0.8 all but turns
@@ -32,7 +32,7 @@ def check(run: Run) -> Iterator[Fault]:
     norm = nn.BatchNorm1d(64, momentum=0.8)
     ```
     """
-    for file, call, name in run.usage.calls:
+    for file, call, name in context.usage.calls:
         match call:
             case ast.Call(args=[_, ast.Constant(value=float(eps)) as given, *rest]) if name.startswith(
                 _NORMS

@@ -6,16 +6,14 @@ from collections.abc import Iterator
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.ops import CASTS, DROPOUTS, MOVES, PERMUTES, RESHAPES, family
 from tensorsight.core.source import Edit, Span
-from tensorsight.core.suspects import (
-    WrongDevice,
-    WrongDtype,
-)
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.failures import fails_here, suspects, symptom
-from tensorsight.rules.support.places import enclosing, receiver
-from tensorsight.rules.support.provenance import device_path, dtype_path
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.core.suspects import WrongDevice, WrongDtype
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.failures import suspects, symptom
+from tensorsight.rules.queries.places import enclosing, receiver
+from tensorsight.rules.queries.provenance import device_path, dtype_path
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import fails_here
 from tensorsight.static.syntax.tree import argument, called_name
 
 _TRANSFORMS = (RESHAPES | PERMUTES | CASTS | MOVES | DROPOUTS) | family(
@@ -28,7 +26,7 @@ _OWNERS = ("torch.Tensor", "torch", "torch.nn.functional")
 
 
 @rule("discarded-result", "warning", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """The result of an op that makes a new tensor is thrown away.
 
     `x.to(device)`, `x.masked_fill(...)` and their like leave `x` as it is. Only modules move in
@@ -50,20 +48,28 @@ def check(run: Run) -> Iterator[Fault]:
     """
     found = {
         site.span: site
-        for file, node, name in run.usage.discarded
+        for file, node, name in context.usage.discarded
         if _is_transform(*name.rpartition(".")[::2]) and isinstance((site := Site(file, node)).node, ast.Call)
     }
     unused: dict[Span, Node] = {}
-    for node in run.ops(_TRANSFORMS):
+    for node in context.ops(_TRANSFORMS):
         span = node.stack[0]
-        if node.inputs and not node.in_place and (span in found or (run.trace and _starts_line(run, span))):
+        if (
+            node.inputs
+            and not node.in_place
+            and (span in found or (context.trace and _starts_line(context, span)))
+        ):
             unused[span] = node
     for span, node in unused.items():
-        site, called = run.site(span), called_name(run.site(span).node)
-        if called == node.op and isinstance(site.file.parent(site.node), ast.Expr) and run.values_at(span):
+        site, called = context.site(span), called_name(context.site(span).node)
+        if (
+            called == node.op
+            and isinstance(site.file.parent(site.node), ast.Expr)
+            and context.values_at(span)
+        ):
             found[span] = site
     for span, site in found.items():
-        failure = _failure_after(run, unused[span]) if span in unused else None
+        failure = _failure_after(context, unused[span]) if span in unused else None
         if failure or not _is_deliberate(site):
             yield _fault(site, failure)
 
@@ -72,8 +78,8 @@ def _is_transform(owner: str, name: str) -> bool:
     return (owner in _OWNERS and name in _TRANSFORMS) or (owner == "?" and name in _UNMISTAKABLE)
 
 
-def _starts_line(run: Run, span: Span) -> bool:
-    return run.workspace.source(span.path).line_span(span.line).column == span.column
+def _starts_line(context: Context, span: Span) -> bool:
+    return context.workspace.source(span.path).line_span(span.line).column == span.column
 
 
 def _is_deliberate(site: Site) -> bool:
@@ -96,9 +102,9 @@ def _is_deliberate(site: Site) -> bool:
     return bool(writes or probes or shown) or called_name(call) == "cpu"
 
 
-def _failure_after(run: Run, unused: Node) -> Failure | None:
+def _failure_after(context: Context, unused: Node) -> Failure | None:
     """A failure that the op's result would not have met."""
-    for failure in run.evidence.failures:
+    for failure in context.evidence.failures:
         paths = [
             device_path(node)
             for item, node in suspects(failure, WrongDevice)

@@ -3,12 +3,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorsight.core.ops import LOSSES
-from tensorsight.rules.support.activations import removal
-from tensorsight.rules.support.failures import op_title
-from tensorsight.rules.support.places import definition_of
-from tensorsight.rules.support.provenance import producer
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, note
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes.activations import remove_activation
+from tensorsight.rules.queries.places import definition_of
+from tensorsight.rules.queries.provenance import producer
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import note, op_title
 
 _APPLIES = {
     "cross_entropy": ("softmax", "sigmoid"),
@@ -20,7 +20,7 @@ _APPLIES = {
 
 
 @rule("double-activation", "warning", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """Softmax or sigmoid is applied before a loss, or an activation, that applies it again.
 
     `CrossEntropyLoss` and `BCEWithLogitsLoss` take raw scores. Given probabilities they still run,
@@ -40,10 +40,10 @@ def check(run: Run) -> Iterator[Fault]:
     loss = F.cross_entropy(scores, torch.zeros(8, dtype=torch.long))
     ```
     """
-    for second in run.ops(_APPLIES):
+    for second in context.ops(_APPLIES):
         given = second.operand("0", "input")
         first = given and producer(given)
-        if not first or first.op not in _APPLIES[second.op] or not (site := definition_of(run, first)):
+        if not first or first.op not in _APPLIES[second.op] or not (site := definition_of(context, first)):
             continue
         # Softmax over one axis and then another is a way to normalise both.
         if (
@@ -54,4 +54,4 @@ def check(run: Run) -> Iterator[Fault]:
             continue
         message = f"the result of {first.op} goes to {op_title(second)}, which expects raw scores"
         related = [note(second.stack, "normalised a second time here")]
-        yield Fault(site.span, message, "normalised here", related, [removal(run, first, site)])
+        yield Fault(site.span, message, "normalised here", related, [remove_activation(context, first, site)])

@@ -3,16 +3,16 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import argument
 
 _FUNCTIONS = frozenset(f"torch.nn.functional.dropout{suffix}" for suffix in ("", "1d", "2d", "3d"))
 
 
 @rule("dropout-always-on", "warning", "source")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """`F.dropout` is called in a module without `training=`.
 
     The function defaults to `training=True` and does not know of `eval()`, so predictions stay
@@ -34,13 +34,15 @@ def check(run: Run) -> Iterator[Fault]:
             return F.dropout(x, 0.5, training=self.training)
     ```
     """
-    for file, call, name in run.usage.calls:
+    for file, call, name in context.usage.calls:
         if name not in _FUNCTIONS or not isinstance(call, ast.Call) or len(call.args) > 2:
             continue
         if any(keyword.arg in ("training", None) for keyword in call.keywords):
             continue
         site, owner, function = Site(file, call), file.class_of(call), file.function_of(call)
-        is_module = any(cls is owner and base.startswith("torch.nn.") for _, cls, base in run.usage.classes)
+        is_module = any(
+            cls is owner and base.startswith("torch.nn.") for _, cls, base in context.usage.classes
+        )
         tests = (
             [
                 ast.unparse(node.test)

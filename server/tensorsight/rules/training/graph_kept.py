@@ -4,14 +4,14 @@ import ast
 from collections.abc import Iterator
 
 from tensorsight.core.evidence import Node
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.places import LOOPS, enclosing, kept_at
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.places import LOOPS, enclosing, kept_at
+from tensorsight.rules.rule import Fault, rule
 
 
 @rule("graph-kept", "warning", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A loss is summed or collected across steps together with its graph.
 
     Each step's graph then stays in memory for as long as the total or the list does.
@@ -36,19 +36,19 @@ def check(run: Run) -> Iterator[Fault]:
         total += loss.item()
     ```
     """
-    training = run.training
+    training = context.training
     losses = {root for root in training.roots if root.facts.requires_grad and root.facts.shape == ()}
     if not losses:
         return
     uses = [
         (site, "list")
-        for site, node in kept_at(run, losses)
-        if not any(user in training.trained for user in run.users(node))
+        for site, node in kept_at(context, losses)
+        if not any(user in training.trained for user in context.users(node))
     ]
-    for node in run.ops(("add",)):
+    for node in context.ops(("add",)):
         if node.facts.requires_grad and node not in training.trained and (loss := _loss_in(node, losses)):
-            statement = run.site(node.stack[0]).statement
-            if _accumulates(statement.node) and (site := run.expression_for(loss[0], loss[1].stack)):
+            statement = context.site(node.stack[0]).statement
+            if _accumulates(statement.node) and (site := context.expression_for(loss[0], loss[1].stack)):
                 uses.append((site, "total"))
     for site, holder in uses:
         if enclosing(site, *LOOPS):

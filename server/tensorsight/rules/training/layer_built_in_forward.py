@@ -6,15 +6,16 @@ from collections.abc import Iterator
 
 from tensorsight.core.evidence import Layer
 from tensorsight.core.findings import Fix
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.failures import fails_here, symptom, weights_in_use
-from tensorsight.rules.support.functions import method_of
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.failures import symptom, weights_in_use
+from tensorsight.rules.queries.functions import method_of
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import fails_here
 
 
 @rule("layer-built-in-forward", "warning", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A layer with weights is built inside `forward`.
 
     It gets new random weights on every call, and no optimizer knows of them. It is also left on
@@ -44,18 +45,20 @@ def check(run: Run) -> Iterator[Fault]:
     Net()(torch.randn(8, 4))
     ```
     """
-    for weight, _, failure in weights_in_use(run):
+    for weight, _, failure in weights_in_use(context):
         layer = (
             next((item for item in reversed(weight.layer.lineage()) if item.built_in_forward), None)
             if weight.layer
             else None
         )
-        if layer is None or not layer.stack or weight.parameter_id in run.training.optimized:
+        if layer is None or not layer.stack or weight.parameter_id in context.training.optimized:
             continue
         # One that is kept may be built once, before the optimizer; one whose weight is set is a fixed filter.
-        if (layer.parent and not (run.trace and run.training.optimizers)) or _is_overwritten(run, layer):
+        if (layer.parent and not (context.trace and context.training.optimizers)) or _is_overwritten(
+            context, layer
+        ):
             continue
-        site = run.site(layer.stack[0])
+        site = context.site(layer.stack[0])
         message = (
             f"this `{layer.kind}` is built while the model runs, so its weights are random and never trained"
         )
@@ -72,8 +75,8 @@ def check(run: Run) -> Iterator[Fault]:
         )
 
 
-def _is_overwritten(run: Run, layer: Layer) -> bool:
-    site = run.site(layer.stack[0])
+def _is_overwritten(context: Context, layer: Layer) -> bool:
+    site = context.site(layer.stack[0])
     function = site.file.function_of(site.node)
     return function is None or bool(
         re.search(r"\.weight\b|load_state_dict|pretrained", site.file.text(function))

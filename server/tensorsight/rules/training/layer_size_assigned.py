@@ -5,15 +5,16 @@ import re
 from collections.abc import Iterator
 
 from tensorsight.core.ops import family
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.imports import spell
+from tensorsight.rules.rule import Fault, rule
 
 _SIZES = family("in_features out_features in_channels out_channels num_embeddings embedding_dim")
 
 
 @rule("layer-size-assigned", "warning", "source")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A size such as `out_features` is assigned on a layer that is already built.
 
     The layer prints the new size, but its weight keeps the old one. Replace the layer. Code that
@@ -33,7 +34,7 @@ def check(run: Run) -> Iterator[Fault]:
     model[0] = nn.Linear(model[0].in_features, 3)
     ```
     """
-    for file, target, member in run.usage.stores:
+    for file, target, member in context.usage.stores:
         owner, _, name = member.rpartition(".")
         if (
             name not in _SIZES
@@ -58,7 +59,7 @@ def check(run: Run) -> Iterator[Fault]:
             and isinstance(statement.node, ast.Assign)
             and not isinstance(target.value, ast.Name)
         ):
-            linear, imports = edits.spell(file, "torch.nn.Linear")
+            linear, imports = spell(file, "torch.nn.Linear")
             sizes = {
                 "in_features": f"{layer}.in_features",
                 "out_features": f"{layer}.out_features",

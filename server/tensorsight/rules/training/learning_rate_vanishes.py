@@ -2,16 +2,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.places import LOOPS, enclosing
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.places import LOOPS, enclosing
+from tensorsight.rules.rule import Fault, rule
 
 _VANISHED = 1e-4
 
 
 @rule("learning-rate-vanishes", "warning", "trace")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A scheduler steps with every batch, and soon leaves no learning rate.
 
     A decay that is meant for each epoch is then applied hundreds of times in one. It is reported
@@ -45,11 +45,11 @@ def check(run: Run) -> Iterator[Fault]:
         scheduler.step()
     ```
     """
-    events = run.training.events
-    if run.training.of_kind("gap"):  # how long the run is, is not known
+    events = context.training.events
+    if context.training.of_kind("gap"):  # how long the run is, is not known
         return
-    for positions in run.training.by_place("schedule"):
-        rates, site = [events[at].rate for at in positions], run.site(events[positions[0]].stack[0])
+    for positions in context.training.by_place("schedule"):
+        rates, site = [events[at].rate for at in positions], context.site(events[positions[0]].stack[0])
         late = rates[len(rates) // 2 :]
         if len(late) < 4 or not 0 < max(late) <= _VANISHED * max(rates):
             continue

@@ -4,9 +4,9 @@ import ast
 from collections.abc import Iterator
 
 from tensorsight.core.source import Edit
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.rule import Fault, rule
 
 _LOSS_CLASSES = frozenset(
     f"torch.nn.{name}Loss"
@@ -15,7 +15,7 @@ _LOSS_CLASSES = frozenset(
 
 
 @rule("loss-class-called", "error", "source")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A loss class is given the prediction and the target, as if it were a function.
 
     The constructor takes them for its options, and fails with "Boolean value of Tensor with more
@@ -35,7 +35,7 @@ def check(run: Run) -> Iterator[Fault]:
     loss = nn.CrossEntropyLoss()(scores, labels)
     ```
     """
-    for file, call, name in run.usage.calls:
+    for file, call, name in context.usage.calls:
         match call:
             case ast.Call(args=[first, second], keywords=[]) if name in _LOSS_CLASSES:
                 if _is_option(first) or _is_option(second):

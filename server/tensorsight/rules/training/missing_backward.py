@@ -3,13 +3,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from tensorsight.rules.support import edits, sizes
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.places import tensors_in_scope
+from tensorsight.rules.rule import Fault, rule
 
 
 @rule("missing-backward", "warning", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """An optimizer steps in a loop, and no gradients are ever computed.
 
     A step passes over parameters that have no gradient, so nothing fails and nothing is learned.
@@ -37,7 +38,7 @@ def check(run: Run) -> Iterator[Fault]:
         optimizer.step()
     ```
     """
-    training = run.training
+    training = context.training
     for positions in training.by_place("step"):
         step = training.events[positions[-1]]
         earlier = [
@@ -48,13 +49,13 @@ def check(run: Run) -> Iterator[Fault]:
         since_last = earlier[: earlier.index("step")] if "step" in earlier else ["gap"]
         if "forward" not in since_last or "gap" in since_last or "backward" in earlier or step.nodes:
             continue
-        site = run.site(step.stack[0])
+        site = context.site(step.stack[0])
         function = site.file.function_of(site.node)
         if re.search(r"backward\b|\bgrad\b", site.file.text(function) if function else site.file.source.text):
             continue
         losses = (
             name
-            for name, node in sizes.tensors_in_scope(run, site)
+            for name, node in tensors_in_scope(context, site)
             if node.facts.shape == () and node.facts.requires_grad is not False
         )
         if loss := next(losses, None):

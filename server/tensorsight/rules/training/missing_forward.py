@@ -7,15 +7,17 @@ from collections.abc import Iterator
 from tensorsight.core.error_texts import ErrorText
 from tensorsight.core.evidence import Failure, Layer
 from tensorsight.core.source import Edit, Span
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.failures import fails_here, symptom
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.imports import spell
+from tensorsight.rules.queries.failures import symptom
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import fails_here
 from tensorsight.static.syntax.tree import Function, called_name
 
 
 @rule("missing-forward", "error", "trace")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A module that has no `forward` is called.
 
     The method is misspelled or indented into `__init__`, or the module is a `ModuleList`, which
@@ -43,17 +45,17 @@ def check(run: Run) -> Iterator[Fault]:
     Net()(torch.ones(2))
     ```
     """
-    for failure in run.evidence.failures:
+    for failure in context.evidence.failures:
         for missing in ErrorText.MISSING_FORWARD.findall(failure.message)[:1]:
             layer = failure.call.layer if failure.call else None
-            fault = _container(run, failure, layer) if layer else _own_class(run, failure, missing[1])
+            fault = _container(context, failure, layer) if layer else _own_class(context, failure, missing[1])
             yield from filter(None, [fault])
 
 
-def _container(run: Run, failure: Failure, layer: Layer) -> Fault | None:
-    if not layer.stack or not isinstance((site := run.site(layer.stack[0])).node, ast.Call):
+def _container(context: Context, failure: Failure, layer: Layer) -> Fault | None:
+    if not layer.stack or not isinstance((site := context.site(layer.stack[0])).node, ast.Call):
         return None
-    name, imports = edits.spell(site.file, "torch.nn.Sequential")
+    name, imports = spell(site.file, "torch.nn.Sequential")
     spread = [Edit(site.to(item).span.start, "*") for item in site.node.args]
     fix = edits.fix("use `Sequential`", edits.replace(site.to(site.node.func), name), spread, imports)
     message = f"a `{layer.kind}` only holds layers, and cannot be called"
@@ -61,8 +63,8 @@ def _container(run: Run, failure: Failure, layer: Layer) -> Fault | None:
     return Fault(site.span, message, "has no forward", [fails_here(failure)], fixes, symptom(failure))
 
 
-def _own_class(run: Run, failure: Failure, kind: str) -> Fault | None:
-    files = map(run.workspace.file, run.trace.sources if run.trace else ())
+def _own_class(context: Context, failure: Failure, kind: str) -> Fault | None:
+    files = map(context.workspace.file, context.trace.sources if context.trace else ())
     classes = (
         Site(file, node)
         for file in files

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from tensorsight.core.evidence import Event
 from tensorsight.core.findings import Related
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.places import receiver, same_block
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.places import receiver, same_block
+from tensorsight.rules.rule import Fault, rule
 
 
 @rule("missing-step", "warning", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """Gradients are computed in a loop, and their optimizer never steps.
 
     The program runs and prints a loss, and the model stays as it was initialised.
@@ -38,7 +38,7 @@ def check(run: Run) -> Iterator[Fault]:
         optimizer.step()
     ```
     """
-    training = run.training
+    training = context.training
     steps = training.of_kind("step")
     for number, optimizer in enumerate(training.optimizers):
         own = Event("step", (), optimizer=number)
@@ -52,15 +52,15 @@ def check(run: Run) -> Iterator[Fault]:
         backwards = [
             event for event in training.of_kind("backward") if training.related(own, event) and event.stack
         ]
-        if len(backwards) < 2 or _is_updated_by_hand(run):
+        if len(backwards) < 2 or _is_updated_by_hand(context):
             continue
         cleared = [
             event for event in training.of_kind("zero_grad") if event.optimizer == number and event.stack
         ]
-        site, built = run.site(backwards[-1].stack[0]), run.site(optimizer.stack[0])
+        site, built = context.site(backwards[-1].stack[0]), context.site(optimizer.stack[0])
         assigned = getattr(built.statement.node, "targets", None)
         named = (
-            receiver(run.site(cleared[0].stack[0]))
+            receiver(context.site(cleared[0].stack[0]))
             if cleared
             else built.to(assigned[0])
             if assigned
@@ -78,18 +78,19 @@ def check(run: Run) -> Iterator[Fault]:
             [Related(built.span, "the optimizer is built here")],
             [
                 edits.fix(
-                    "step after backward", edits.insert_after(_last_use(run, site), f"{named.text}.step()")
+                    "step after backward",
+                    edits.insert_after(_last_use(context, site), f"{named.text}.step()"),
                 )
             ],
         )
 
 
-def _is_updated_by_hand(run: Run) -> bool:
-    return any(run.users(node) for node in run.ops(("grad",)))
+def _is_updated_by_hand(context: Context) -> bool:
+    return any(context.users(node) for node in context.ops(("grad",)))
 
 
-def _last_use(run: Run, backward: Site) -> Site:
-    clips = (run.site(event.stack[0]) for event in run.training.of_kind("clip")[:1] if event.stack)
+def _last_use(context: Context, backward: Site) -> Site:
+    clips = (context.site(event.stack[0]) for event in context.training.of_kind("clip")[:1] if event.stack)
     return next(
         (clip for clip in clips if same_block(backward, clip) and clip.span > backward.span), backward
     )

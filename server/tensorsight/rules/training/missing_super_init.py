@@ -4,14 +4,14 @@ import ast
 import re
 from collections.abc import Iterator
 
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.functions import method_of
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.functions import method_of
+from tensorsight.rules.rule import Fault, rule
 
 
 @rule("missing-super-init", "error", "source")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A module's `__init__` never calls `super().__init__()`.
 
     The module then has nowhere to keep its layers and hooks, and fails as soon as one is assigned
@@ -34,7 +34,7 @@ def check(run: Run) -> Iterator[Fault]:
             self.layer = nn.Linear(4, 1)
     ```
     """
-    for file, cls, base in run.usage.classes:
+    for file, cls, base in context.usage.classes:
         constructor = (
             method_of(cls, "__init__")
             if base == "torch.nn.Module" and isinstance(cls, ast.ClassDef)
@@ -52,7 +52,7 @@ def check(run: Run) -> Iterator[Fault]:
         fix = edits.fix("call it first", edits.insert_before(first, "super().__init__()"))
         built = [
             use
-            for use in run.usage.calls
+            for use in context.usage.calls
             if use.name.startswith("torch.nn.") and site.span.contains(file.span(use.node))
         ]
         failing = file.span(file.statement_of(built[0].node)) if built else None

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 from tensorsight.core.evidence import Event
 from tensorsight.core.findings import Related
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.places import common_level, optimizer_text, same_block
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run
-from tensorsight.rules.support.training import Training
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.places import common_level, optimizer_text, same_block
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.training_events import Training
 
 
 @rule("missing-zero-grad", "warning", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """An optimizer steps twice with no `zero_grad` in between.
 
     `backward` adds to the gradients that are there, so each step also applies all earlier ones
@@ -40,18 +40,18 @@ def check(run: Run) -> Iterator[Fault]:
         optimizer.step()
     ```
     """
-    training = run.training
+    training = context.training
     for positions in training.by_place("step"):
         step = training.events[positions[0]]
         backward = next(filter(None, (_stale_backward(training, at) for at in positions[1:8])), None)
-        stepping = run.site(step.stack[0])
+        stepping = context.site(step.stack[0])
         # `optimizer.zero_grad` without its brackets has a rule of its own.
         if backward is None or re.search(r"\.zero_grad\s*(#.*)?$", stepping.file.source.text, re.MULTILINE):
             continue
         # Only a trace sees that gradients are cleared by hand.
-        if not run.trace and re.search(r"\.grad\b.*\.(zero_|fill_)\(", stepping.file.source.text):
+        if not context.trace and re.search(r"\.grad\b.*\.(zero_|fill_)\(", stepping.file.source.text):
             continue
-        level, name = common_level(run, backward.stack, step.stack), optimizer_text(stepping)
+        level, name = common_level(context, backward.stack, step.stack), optimizer_text(stepping)
         adjacent = level is not None and level[1].node is stepping.node and same_block(*level)
         line = f"{name}.zero_grad()"
         fix = (

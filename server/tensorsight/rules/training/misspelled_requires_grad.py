@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.rule import Fault, rule
 
 _MISSPELLINGS = frozenset(
     {"require_grad", "required_grad", "requires_grads", "requires_gradient", "requiresgrad"}
@@ -12,7 +12,7 @@ _MISSPELLINGS = frozenset(
 
 
 @rule("misspelled-requires-grad", "warning", "source")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """`requires_grad` is misspelled in an assignment.
 
     A tensor accepts any attribute, so nothing fails, and the parameter goes on being trained.
@@ -31,7 +31,7 @@ def check(run: Run) -> Iterator[Fault]:
         parameter.requires_grad = False
     ```
     """
-    for file, target, member in run.usage.stores:
+    for file, target, member in context.usage.stores:
         name = member.rpartition(".")[2]
         if name in _MISSPELLINGS and not (site := Site(file, target)).text.startswith(f"self.{name}"):
             fix = edits.fix("write `requires_grad`", edits.rename(site, "requires_grad"))

@@ -6,16 +6,15 @@ from collections.abc import Iterator
 from tensorsight.core.evidence import Node
 from tensorsight.core.findings import Fix
 from tensorsight.core.ops import CONVOLUTIONS
-from tensorsight.core.suspects import (
-    OutOfRange,
-)
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.activations import twin_loss
-from tensorsight.rules.support.failures import fails_here, failures_of, op_title, suspects, symptom
-from tensorsight.rules.support.places import definition_of
-from tensorsight.rules.support.provenance import producer
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, note
+from tensorsight.core.suspects import OutOfRange
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.activations import use_logits_loss
+from tensorsight.rules.queries.failures import failures_of, suspects, symptom
+from tensorsight.rules.queries.places import definition_of
+from tensorsight.rules.queries.provenance import producer
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import fails_here, note, op_title
 from tensorsight.static.syntax.tree import called_name
 
 _RAW = CONVOLUTIONS | {"linear"}
@@ -27,7 +26,7 @@ _NEEDS = {
 
 
 @rule("raw-scores-into-loss", "warning", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A loss that expects probabilities or their logarithm is given something else.
 
     `NLLLoss` and `KLDivLoss` take log-probabilities, and on raw scores or plain probabilities they
@@ -49,43 +48,47 @@ def check(run: Run) -> Iterator[Fault]:
     ```
     """
     failures = {
-        call: failure for failure, call in failures_of(run, "values") if call.op == "binary_cross_entropy"
+        call: failure for failure, call in failures_of(context, "values") if call.op == "binary_cross_entropy"
     }
-    for loss in [*failures, *run.ops(_NEEDS)]:
+    for loss in [*failures, *context.ops(_NEEDS)]:
         given = loss.operand("0", "input")
         # With no reduction, `nll_loss` is also a way to pick one score from each row.
         if given is None or (loss.op == "nll_loss" and loss.option("reduction") == "none"):
             continue
-        made, failure, site = producer(given), failures.get(loss), definition_of(run, loss)
+        made, failure, site = producer(given), failures.get(loss), definition_of(context, loss)
         is_raw = made.op in _RAW or (
             failure is not None and any(node is given for _, node in suspects(failure, OutOfRange))
         )
         if site is None or not (is_raw or (made.op == "softmax" and loss.op != "binary_cross_entropy")):
             continue
-        name = run.name_of(given, loss.stack, "its input")
+        name = context.name_of(given, loss.stack, "its input")
         held = "raw scores" if is_raw else "probabilities"
         if failure and (found := next(suspects(failure, OutOfRange), None)):
             held += f" from {found[0].lowest:.3g} to {found[0].highest:.3g}, outside [0, 1]"
         yield Fault(
-            site.span if is_raw else (definition_of(run, made) or site).span,
+            site.span if is_raw else (definition_of(context, made) or site).span,
             f"{op_title(loss)} expects {_NEEDS[loss.op]}, but {name} holds {held}",
             related=[
                 fails_here(failure) if failure else note(loss.stack, "the loss is computed here"),
                 note(made.stack, f"they come from `{made.op}`"),
             ],
-            fixes=[twin_loss(site) if is_raw and loss.op != "kl_div" else _logarithm(run, loss, given, made)],
+            fixes=[
+                use_logits_loss(site)
+                if is_raw and loss.op != "kl_div"
+                else _logarithm(context, loss, given, made)
+            ],
             symptom=symptom(failure) if failure else None,
             severity="error" if failure else None,
         )
 
 
-def _logarithm(run: Run, loss: Node, given: Node, made: Node) -> Fix | None:
-    site = definition_of(run, made)
+def _logarithm(context: Context, loss: Node, given: Node, made: Node) -> Fix | None:
+    site = definition_of(context, made)
     if made.op == "softmax" and site and isinstance(getattr(site.node, "func", None), ast.Attribute):
         name = "LogSoftmax" if called_name(site.node) == "Softmax" else "log_softmax"
         return edits.fix(f"use `{name}`", edits.rename(site, name))
     used, method = (
-        run.expression_for(given, loss.stack),
+        context.expression_for(given, loss.stack),
         ".log()" if made.op == "softmax" else ".log_softmax(-1)",
     )
     return used and edits.fix(f"add `{method}`", edits.append(used, method))

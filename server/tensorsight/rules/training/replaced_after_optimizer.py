@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from tensorsight.core.findings import Related
 from tensorsight.core.ops import Marker
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.places import common_level, moved, same_block
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run
-from tensorsight.rules.support.training import parameter_ids
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.places import common_level, same_block
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.training_events import parameter_ids
 
 
 @rule("replaced-after-optimizer", "warning", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A layer is put into a model after the model's optimizer was built.
 
     An optimizer holds the parameters that it was given, not the model. The new layer gets gradients
@@ -38,7 +38,7 @@ def check(run: Run) -> Iterator[Fault]:
     optimizer.step()
     ```
     """
-    training = run.training
+    training = context.training
     stepped = [
         training.optimizers[n]
         for n in dict.fromkeys(step.optimizer for step in training.of_kind("step"))
@@ -61,13 +61,13 @@ def check(run: Run) -> Iterator[Fault]:
             # Parameters are numbered in the order in which they are made.
             is_later = (weight.parameter_id or 0) > max(parameter_ids(optimizer.parameters), default=0)
             pair = (
-                common_level(run, layer.stack, optimizer.stack)
+                common_level(context, layer.stack, optimizer.stack)
                 if is_later and layer.lineage()[-1] in models
                 else None
             )
             if pair and pair[0].statement.span > pair[1].statement.span:
                 added, built = pair
-                fix = moved(built, added, after=True) if same_block(added, built) else None
+                fix = edits.move_statement(built, added, after=True) if same_block(added, built) else None
                 yield Fault(
                     added.statement.span,
                     f"`{layer.path}` is added after the optimizer was built, so it is never trained",

@@ -2,14 +2,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.places import receiver
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.places import receiver
+from tensorsight.rules.rule import Fault, rule
 
 
 @rule("scheduler-get-lr", "warning", "source")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A scheduler's `get_lr()` is read from outside.
 
     It computes the next learning rate from the current one, for `step` to use. Read afterwards, it
@@ -31,7 +31,7 @@ def check(run: Run) -> Iterator[Fault]:
     rate = scheduler.get_last_lr()[0]
     ```
     """
-    for file, call, name in run.usage.calls:
+    for file, call, name in context.usage.calls:
         if name.startswith("torch.optim.lr_scheduler.") and name.endswith(".get_lr"):
             site = Site(file, call)
             owner = receiver(site)

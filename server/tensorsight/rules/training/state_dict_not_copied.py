@@ -5,17 +5,18 @@ from collections.abc import Iterator
 
 from tensorsight.core.evidence import Event
 from tensorsight.core.findings import Related
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.functions import parts_of
-from tensorsight.rules.support.places import LOOPS, enclosing
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
-from tensorsight.rules.support.training import Training
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.imports import spell
+from tensorsight.rules.queries.functions import parts_of
+from tensorsight.rules.queries.places import LOOPS, enclosing
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.training_events import Training
 from tensorsight.static.syntax.tree import called_name
 
 
 @rule("state-dict-not-copied", "warning", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A `state_dict()` is kept as a snapshot while training goes on.
 
     It holds the model's own tensors, not copies. Later steps change them, so loading the "best"
@@ -45,10 +46,10 @@ def check(run: Run) -> Iterator[Fault]:
     model.load_state_dict(best)
     ```
     """
-    training = run.training
+    training = context.training
     for positions in training.by_place("state_dict"):
         taken, later = training.events[positions[0]], training.events[positions[0] :]
-        site = run.site(taken.stack[0])
+        site = context.site(taken.stack[0])
         # `.copy()` copies only the dict.
         outer = site.file.parent(site.file.parent(site.node) or site.node)
         value = outer if called_name(outer) == "copy" and not getattr(outer, "args", True) else site.node
@@ -68,9 +69,9 @@ def check(run: Run) -> Iterator[Fault]:
             ),
             None,
         )
-        use = None if stepped is None else _later_use(run, site, name, later[:stepped])
+        use = None if stepped is None else _later_use(context, site, name, later[:stepped])
         if use and value:
-            copy, imports = edits.spell(site.file, "copy.deepcopy")
+            copy, imports = spell(site.file, "copy.deepcopy")
             fix = edits.fix(
                 "take a deep copy", imports, edits.replace(site.to(value), f"{copy}({site.text})")
             )
@@ -89,7 +90,7 @@ def _updates(training: Training, step: Event, taken: Event) -> bool:
     return any(node.layer and taken.layer in node.layer.lineage() for node in held)
 
 
-def _later_use(run: Run, site: Site, name: str, before_step: list[Event]) -> Site | None:
+def _later_use(context: Context, site: Site, name: str, before_step: list[Event]) -> Site | None:
     """A call that loads or saves the snapshot, or its return, unless one runs before the next step."""
     scope = site.file.class_of(site.node) if name.startswith("self.") else site.file.function_of(site.node)
     uses = [

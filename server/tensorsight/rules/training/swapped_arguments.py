@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 from tensorsight.core.evidence import Node
 from tensorsight.core.ops import BINARY_LOSSES, Marker
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.failures import failures_of, op_title, symptom
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.failures import failures_of, symptom
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import op_title
 
 
 @rule("swapped-arguments", "error", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A loss is given the target first and the prediction second.
 
     torch takes the prediction first, where scikit-learn and Keras take the target first. If both
@@ -31,12 +32,12 @@ def check(run: Run) -> Iterator[Fault]:
     loss = F.cross_entropy(scores, torch.zeros(8, dtype=torch.long))
     ```
     """
-    failures = {call: failure for failure, call in failures_of(run, "order")}
-    for call in [*failures, *filter(_trains_its_target, run.ops(BINARY_LOSSES, ("cross_entropy",)))]:
+    failures = {call: failure for failure, call in failures_of(context, "order")}
+    for call in [*failures, *filter(_trains_its_target, context.ops(BINARY_LOSSES, ("cross_entropy",)))]:
         if not call.stack or len(call.inputs) < 2:
             continue
-        first, second = (run.expression_for(operand, call.stack) for operand in call.inputs[:2])
-        names = [run.name_of(operand, call.stack, "the other") for operand in call.inputs[:2]]
+        first, second = (context.expression_for(operand, call.stack) for operand in call.inputs[:2])
+        names = [context.name_of(operand, call.stack, "the other") for operand in call.inputs[:2]]
         failure = failures.get(call)
         yield Fault(
             call.stack[0],

@@ -5,23 +5,23 @@ from collections.abc import Iterator
 
 from tensorsight.core.evidence import Event, EventKind
 from tensorsight.core.findings import Related
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.places import (
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.places import (
     LOOPS,
     common_level,
     enclosing,
-    moved,
     optimizer_text,
     receiver,
     same_block,
 )
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site, note
-from tensorsight.rules.support.training import Training
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.training_events import Training
+from tensorsight.rules.wording import note
 
 
 @rule("training-order", "warning", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """The parts of a training step run in an order that undoes one of them.
 
     The order is: clear, backward, unscale, clip, step, and then the scheduler. Gradients that are
@@ -57,8 +57,8 @@ def check(run: Run) -> Iterator[Fault]:
         ("clip", _scaled_clip),
         ("schedule", _early_schedule),
     ):
-        for positions in run.training.by_place(kind):  # type: ignore[arg-type]
-            yield from filter(None, [find(run, positions[:_ROUNDS_READ])])
+        for positions in context.training.by_place(kind):  # type: ignore[arg-type]
+            yield from filter(None, [find(context, positions[:_ROUNDS_READ])])
 
 
 _ROUNDS_READ = 50
@@ -68,9 +68,9 @@ def _latest(training: Training, at: int, *kinds: EventKind) -> Event | None:
     return next(training.history(at, *kinds), None)
 
 
-def _neighbour(run: Run, at: int, kind: EventKind) -> tuple[Site, Site] | None:
+def _neighbour(context: Context, at: int, kind: EventKind) -> tuple[Site, Site] | None:
     """The event at a position and the nearest of another kind, as two statements of one function."""
-    training = run.training
+    training = context.training
     event, near = training.events[at], training.events[max(at - 20, 0) : at + 20]
     others = [
         other for other in near if other.kind == kind and training.related(event, other) and other.stack
@@ -78,14 +78,14 @@ def _neighbour(run: Run, at: int, kind: EventKind) -> tuple[Site, Site] | None:
     pairs = [
         pair
         for other in dict.fromkeys(other.stack for other in others)
-        if (pair := common_level(run, event.stack, other))
+        if (pair := common_level(context, event.stack, other))
     ]
     pairs = [pair for pair in pairs if pair[0].statement.node is not pair[1].statement.node]
     return min(pairs, key=lambda pair: abs(pair[0].span.line - pair[1].span.line), default=None)
 
 
-def _empty_step(run: Run, positions: list[int]) -> Fault | None:
-    training = run.training
+def _empty_step(context: Context, positions: list[int]) -> Fault | None:
+    training = context.training
     step = training.events[positions[-1]]
     clears = [_latest(training, at, "backward", "zero_grad") for at in positions]
     if not all(
@@ -93,7 +93,7 @@ def _empty_step(run: Run, positions: list[int]) -> Fault | None:
         for clear in clears
     ):
         return None
-    clear, pair = clears[-1], _neighbour(run, positions[-1], "backward")
+    clear, pair = clears[-1], _neighbour(context, positions[-1], "backward")
     # Clearing one model's gradients may leave this optimizer's alone.
     if (
         clear is None
@@ -104,14 +104,14 @@ def _empty_step(run: Run, positions: list[int]) -> Fault | None:
         return None
     stepping, backward = pair
     if stepping.span < backward.span:
-        fix = edits.fix("step after backward", moved(stepping, backward, after=True))
+        fix = edits.fix("step after backward", edits.move_statement(stepping, backward, after=True))
         message = "this step comes before backward, when the gradients have just been cleared"
         return Fault(
             stepping.span, message, "changes nothing", [Related(backward.span, "backward runs here")], [fix]
         )
-    clearing = run.site(clear.stack[0])
+    clearing = context.site(clear.stack[0])
     fix = (
-        edits.fix("clear before backward", moved(clearing, backward, after=False))
+        edits.fix("clear before backward", edits.move_statement(clearing, backward, after=False))
         if same_block(clearing, backward)
         else None
     )
@@ -121,10 +121,10 @@ def _empty_step(run: Run, positions: list[int]) -> Fault | None:
     )
 
 
-def _idle_clip(run: Run, positions: list[int]) -> Fault | None:
-    training = run.training
+def _idle_clip(context: Context, positions: list[int]) -> Fault | None:
+    training = context.training
     before = [_latest(training, at, "backward", "zero_grad", "step") for at in positions]
-    clip, pair = training.events[positions[-1]], _neighbour(run, positions[-1], "backward")
+    clip, pair = training.events[positions[-1]], _neighbour(context, positions[-1], "backward")
     if pair is None or any(event and event.kind in ("backward", "gap") for event in before) or not before[-1]:
         return None
     if before[-1].branch != clip.branch or (
@@ -135,7 +135,9 @@ def _idle_clip(run: Run, positions: list[int]) -> Fault | None:
     moment = (
         "before backward computes them" if clipping.span < backward.span else "after the step has used them"
     )
-    fix = edits.fix("clip between backward and the step", moved(clipping, backward, after=True))
+    fix = edits.fix(
+        "clip between backward and the step", edits.move_statement(clipping, backward, after=True)
+    )
     related = [Related(backward.span, "backward runs here")]
     return Fault(
         clipping.span,
@@ -146,13 +148,16 @@ def _idle_clip(run: Run, positions: list[int]) -> Fault | None:
     )
 
 
-def _scaled_clip(run: Run, positions: list[int]) -> Fault | None:
-    training = run.training
+def _scaled_clip(context: Context, positions: list[int]) -> Fault | None:
+    training = context.training
     scale = _latest(training, positions[0], "scale", "unscale", "step")
     if scale is None or scale.kind != "scale" or not scale.stack:
         return None
-    site, scaler = run.site(training.events[positions[0]].stack[0]), receiver(run.site(scale.stack[0]))
-    step = _neighbour(run, positions[0], "step")
+    site, scaler = (
+        context.site(training.events[positions[0]].stack[0]),
+        receiver(context.site(scale.stack[0])),
+    )
+    step = _neighbour(context, positions[0], "step")
     name = optimizer_text(step[1]) if step else None
     fix = edits.insert_before(site, f"{scaler.text}.unscale_({name})") if scaler and name else None
     message = "the gradients are still multiplied by the loss scale here, so clipping crushes them"
@@ -160,8 +165,8 @@ def _scaled_clip(run: Run, positions: list[int]) -> Fault | None:
     return Fault(site.span, message, "clips scaled gradients", related, [edits.fix("unscale first", fix)])
 
 
-def _early_schedule(run: Run, positions: list[int]) -> Fault | None:
-    training = run.training
+def _early_schedule(context: Context, positions: list[int]) -> Fault | None:
+    training = context.training
     first = training.events[positions[0]]
     if (
         first.optimizer is None
@@ -171,7 +176,7 @@ def _early_schedule(run: Run, positions: list[int]) -> Fault | None:
     ):
         return None
     step = _latest(training, positions[1], "step")
-    pair = common_level(run, first.stack, step.stack) if step and step.kind == "step" else None
+    pair = common_level(context, first.stack, step.stack) if step and step.kind == "step" else None
     if (
         pair is None
         or pair[0].span > pair[1].span
@@ -182,7 +187,7 @@ def _early_schedule(run: Run, positions: list[int]) -> Fault | None:
     block = scheduling.file.block_of(scheduling.file.statement_of(scheduling.node))
     anchor = next((item for item in map(scheduling.to, block) if item.span.contains(stepping.span)), None)
     fix = anchor and edits.fix(
-        "step the scheduler after the optimizer", moved(scheduling, anchor, after=True)
+        "step the scheduler after the optimizer", edits.move_statement(scheduling, anchor, after=True)
     )
     message = "the scheduler steps before the optimizer, so its first learning rate is skipped"
     return Fault(

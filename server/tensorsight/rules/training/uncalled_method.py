@@ -3,15 +3,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.rule import Fault, rule
 
 _METHODS = frozenset({"backward", "step", "zero_grad", "eval", "train", "cuda"})
 
 
 @rule("uncalled-method", "warning", "source")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """`backward`, `step`, `zero_grad`, `eval` or `train` is named, and not called.
 
     Without its brackets the statement only looks the method up.
@@ -30,11 +30,11 @@ def check(run: Run) -> Iterator[Fault]:
     optimizer.zero_grad()
     ```
     """
-    for file, node, name in run.usage.discarded:
+    for file, node, name in context.usage.discarded:
         if isinstance(node, ast.Attribute) and node.attr in _METHODS and name.startswith(("torch.", "?.")):
             site = Site(file, node)
             if name != "torch.cuda" and any(
-                imported.name.startswith("torch") for imported in run.usage.imports
+                imported.name.startswith("torch") for imported in context.usage.imports
             ):
                 fix = edits.fix("call it", edits.append(site, "()"))
                 yield Fault(

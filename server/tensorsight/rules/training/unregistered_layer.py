@@ -6,16 +6,19 @@ from collections.abc import Iterator
 from tensorsight.core.evidence import Stack
 from tensorsight.core.findings import Fix
 from tensorsight.core.ops import MOVES
-from tensorsight.rules.support import edits, numbers
-from tensorsight.rules.support.failures import fails_here, symptom, weights_in_use
-from tensorsight.rules.support.places import receiver
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site, note
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.imports import spell
+from tensorsight.rules.queries import numbers
+from tensorsight.rules.queries.failures import symptom, weights_in_use
+from tensorsight.rules.queries.places import receiver
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import fails_here, note
 from tensorsight.static.syntax.tree import called_name
 
 
 @rule("unregistered-layer", "warning", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A module keeps layers or parameters where it does not see them, such as in a plain list.
 
     They are missing from `parameters()` and `state_dict()`, and `.to()` does not move them. They are
@@ -49,13 +52,13 @@ def check(run: Run) -> Iterator[Fault]:
     Net()(torch.randn(8, 4))
     ```
     """
-    for weight, use, failure in weights_in_use(run):
+    for weight, use, failure in weights_in_use(context):
         holder = weight.layer.lineage()[-1] if weight.layer else None
         if holder and (holder.built_in is None or holder.built_in_forward):
             continue
-        if weight.parameter_id in run.training.optimized and not failure:
+        if weight.parameter_id in context.training.optimized and not failure:
             continue
-        site = _in_constructor(run, holder.stack if holder else weight.stack)
+        site = _in_constructor(context, holder.stack if holder else weight.stack)
         kept = site and _attribute(site, is_layer=holder is not None)
         if kept:
             statement, problem, fix = kept
@@ -73,8 +76,8 @@ def check(run: Run) -> Iterator[Fault]:
             )
 
 
-def _in_constructor(run: Run, stack: Stack) -> Site | None:
-    for site in map(run.site, stack):
+def _in_constructor(context: Context, stack: Stack) -> Site | None:
+    for site in map(context.site, stack):
         if (function := site.file.function_of(site.node)) and function.name == "__init__":
             return site
     return None
@@ -110,7 +113,7 @@ def _attribute(site: Site, is_layer: bool) -> tuple[Site, str, Fix | None] | Non
                 or called_name(value.node) in ("list", "tuple")
             ):
                 kind = f"{'Module' if is_layer else 'Parameter'}{'Dict' if is_dict else 'List'}"
-                spelled, imports = edits.spell(site.file, f"torch.nn.{kind}")
+                spelled, imports = spell(site.file, f"torch.nn.{kind}")
                 is_empty = value.text in ("[]", "{}", "list()", "dict()")
                 change = (
                     edits.replace(value, f"{spelled}()")

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from tensorsight.core.evidence import EventKind, Layer, Node, Optimizer
 from tensorsight.core.findings import Fix, Related
 from tensorsight.core.ops import Marker
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.provenance import producer
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site, note
-from tensorsight.rules.support.training import parameter_ids
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.provenance import producer
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.training_events import parameter_ids
+from tensorsight.rules.wording import note
 from tensorsight.static.syntax.tree import argument, called_name
 
 _MEANT_TO_STAY = re.compile(
@@ -22,7 +23,7 @@ _MEANT_TO_STAY = re.compile(
 
 
 @rule("untrained-module", "warning", "trace")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A freshly initialised module gets gradients from the loss, and no optimizer holds it.
 
     It stays random while the rest trains around it. This happens when a second module is left out
@@ -53,12 +54,12 @@ def check(run: Run) -> Iterator[Fault]:
         optimizer.step()
     ```
     """
-    training = run.training
+    training = context.training
     steps = [step for step in training.of_kind("step") if step.optimizer is not None]
-    if len(steps) < 2 or run.trace is None or run.trace.call:
+    if len(steps) < 2 or context.trace is None or context.trace.call:
         return
     optimizer = training.optimizers[steps[-1].optimizer or 0]
-    built = {layer.stack for layer in run.evidence.layers}
+    built = {layer.stack for layer in context.evidence.layers}
     # One that holds no layer's weights is optimising an input, as in style transfer.
     if not optimizer.stack or not any(node.layer or node.stack in built for node in optimizer.parameters):
         return
@@ -70,11 +71,11 @@ def check(run: Run) -> Iterator[Fault]:
         if node.op == Marker.PARAMETER and node.layer and node.parameter_id not in training.optimized:
             weights[node.layer.lineage()[-1]].append(node)
     for model in weights.keys() - held:
-        if (name := _name(run, model)) and not _is_deliberate(run, model, name, weights[model]):
-            yield _fault(run, model, name, optimizer)
+        if (name := _name(context, model)) and not _is_deliberate(context, model, name, weights[model]):
+            yield _fault(context, model, name, optimizer)
     for model in weights.keys() & held:
-        if (head := _untrained_head(run, weights[model])) and not _is_touched(
-            run, model, ("load_state_dict",)
+        if (head := _untrained_head(context, weights[model])) and not _is_touched(
+            context, model, ("load_state_dict",)
         ):
             message = f"`{head.path}` computes the output from trained layers, but no optimizer holds it"
             yield Fault(
@@ -85,56 +86,58 @@ def check(run: Run) -> Iterator[Fault]:
             )
 
 
-def _untrained_head(run: Run, weights: list[Node]) -> Layer | None:
+def _untrained_head(context: Context, weights: list[Node]) -> Layer | None:
     """Leaving the early layers out is a way to freeze them. Leaving out only the last one is not."""
     layers = {node.layer for node in weights}
     if len(layers) != 1 or not (layer := layers.pop()) or _MEANT_TO_STAY.search(layer.path):
         return None
     if layer.built_in is None or layer.built_in_forward:
         return None
-    later = run.descendants(weights[0])
+    later = context.descendants(weights[0])
     return (
         None
-        if any(parameter_ids(node.inputs) & run.training.optimized for node in later if node.layer)
+        if any(parameter_ids(node.inputs) & context.training.optimized for node in later if node.layer)
         else layer
     )
 
 
-def _is_touched(run: Run, model: Layer, kinds: tuple[EventKind, ...]) -> bool:
-    return any(event.layer and event.layer.lineage()[-1] is model for event in run.training.of_kind(*kinds))
+def _is_touched(context: Context, model: Layer, kinds: tuple[EventKind, ...]) -> bool:
+    return any(
+        event.layer and event.layer.lineage()[-1] is model for event in context.training.of_kind(*kinds)
+    )
 
 
-def _name(run: Run, model: Layer) -> str | None:
+def _name(context: Context, model: Layer) -> str | None:
     """What a module that is no part of another is called where it runs."""
     if model.built_in or not model.stack:
         return None
-    site = run.site(model.stack[0])
+    site = context.site(model.stack[0])
     match site.statement.node:
         case ast.Assign(targets=[ast.Name() | ast.Attribute() as target]):
             return site.to(target).text
     return None
 
 
-def _is_deliberate(run: Run, model: Layer, name: str, weights: list[Node]) -> bool:
-    built = run.site(model.stack[0])
+def _is_deliberate(context: Context, model: Layer, name: str, weights: list[Node]) -> bool:
+    built = context.site(model.stack[0])
     if _MEANT_TO_STAY.search(f"{name} {built.statement.text}") or not (
         called_name(built.node) or ""
     ).endswith(model.kind):
         return True
-    if _is_touched(run, model, ("eval", "load_state_dict", "zero_grad")):
+    if _is_touched(context, model, ("eval", "load_state_dict", "zero_grad")):
         return True
     own = parameter_ids(weights)
     # An update by hand.
     written = (
         node.inputs[0]
-        for node in run.ops(("sub", "add", "lerp", "copy", "set_data"))
+        for node in context.ops(("sub", "add", "lerp", "copy", "set_data"))
         if node.inputs and (node.in_place or node.op == "set_data")
     )
     return any(producer(node, frozenset({"data", "detach"})).parameter_id in own for node in written)
 
 
-def _fault(run: Run, model: Layer, name: str, optimizer: Optimizer) -> Fault:
-    site, built = run.site(optimizer.stack[0]), run.site(model.stack[0])
+def _fault(context: Context, model: Layer, name: str, optimizer: Optimizer) -> Fault:
+    site, built = context.site(optimizer.stack[0]), context.site(model.stack[0])
     related = [Related(built.span, f"`{name}` is built here")]
     if f"{name}.parameters" in site.text:
         message = f"`{name}` is built anew after its optimizer, which still holds the old one's parameters"

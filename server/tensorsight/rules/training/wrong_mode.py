@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from tensorsight.core.evidence import Layer, Node
 from tensorsight.core.findings import Related
 from tensorsight.core.ops import DROPOUTS, LOSSES, family
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.places import LOOPS, enclosing
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, Site, note
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.places import LOOPS, enclosing
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.wording import note
 
 _METRICS = LOSSES | {"eq", "ne"}
 _PREDICTIONS = family("argmax max topk")
@@ -17,7 +18,7 @@ _SAMPLING = family("std var")
 
 
 @rule("wrong-mode", "warning", "both")
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A model is evaluated in training mode, or goes on training in eval mode.
 
     In training mode dropout is random and batch norm uses, and updates, the batch's statistics, so
@@ -43,8 +44,8 @@ def check(run: Run) -> Iterator[Fault]:
         error = F.mse_loss(model(torch.randn(8, 4)), torch.zeros(8, 1))
     ```
     """
-    training = run.training
-    sensitive = [node for node in run.ops(DROPOUTS, ("batch_norm",)) if _depends_on_mode(node)]
+    training = context.training
+    sensitive = [node for node in context.ops(DROPOUTS, ("batch_norm",)) if _depends_on_mode(node)]
     in_training = {
         (node.layer, node.stack)
         for node in sensitive
@@ -64,10 +65,10 @@ def check(run: Run) -> Iterator[Fault]:
         if model in tuned or node.layer not in trained_layers or (model, node.stack[-1], mode) in reported:
             continue
         fault = None
-        if mode is True and not node.grad_enabled and _is_evaluation(run, node):
-            fault = _not_evaluating(run, node, model)
+        if mode is True and not node.grad_enabled and _is_evaluation(context, node):
+            fault = _not_evaluating(context, node, model)
         elif mode is False and node in training.trained and (node.layer, node.stack) in in_training:
-            fault = _left_evaluating(run, node, model)
+            fault = _left_evaluating(context, node, model)
         if fault:
             reported.add((model, node.stack[-1], mode))
             yield fault
@@ -84,9 +85,9 @@ def _depends_on_mode(node: Node) -> bool:
     return type(node.option("p")) is float and node.option("p") > 0
 
 
-def _is_evaluation(run: Run, node: Node) -> bool:
-    later = run.descendants(node)
-    if node in run.training.before_loss or any(item.op in _SAMPLING for item in later):
+def _is_evaluation(context: Context, node: Node) -> bool:
+    later = context.descendants(node)
+    if node in context.training.before_loss or any(item.op in _SAMPLING for item in later):
         return False
     return any(
         item.op in _METRICS or (item.op in _PREDICTIONS and (item.facts.shape or (1,))[0] != 1)
@@ -94,17 +95,17 @@ def _is_evaluation(run: Run, node: Node) -> bool:
     )
 
 
-def _model_call(run: Run, node: Node, model: Layer) -> Site | None:
+def _model_call(context: Context, node: Node, model: Layer) -> Site | None:
     stacks = (
-        event.stack for event in run.training.of_kind("forward") if event.layer is model and event.stack
+        event.stack for event in context.training.of_kind("forward") if event.layer is model and event.stack
     )
     found = next((stack for stack in stacks if node.stack[-len(stack) :] == stack), None)
-    site = run.site(found[0]) if found else None
+    site = context.site(found[0]) if found else None
     return site if site and isinstance(site.node, ast.Call) else None
 
 
-def _not_evaluating(run: Run, node: Node, model: Layer) -> Fault | None:
-    call = _model_call(run, node, model)
+def _not_evaluating(context: Context, node: Node, model: Layer) -> Fault | None:
+    call = _model_call(context, node, model)
     if call is None or node.layer is None:
         return None
     name = ast.unparse(getattr(call.node, "func", call.node))
@@ -131,10 +132,10 @@ def _not_evaluating(run: Run, node: Node, model: Layer) -> Fault | None:
     )
 
 
-def _left_evaluating(run: Run, node: Node, model: Layer) -> Fault | None:
-    call = _model_call(run, node, model)
-    switched = [event for event in run.training.of_kind("eval") if event.layer is model and event.stack]
-    if call is None or not switched or node.layer is None or not run.training.of_kind("step"):
+def _left_evaluating(context: Context, node: Node, model: Layer) -> Fault | None:
+    call = _model_call(context, node, model)
+    switched = [event for event in context.training.of_kind("eval") if event.layer is model and event.stack]
+    if call is None or not switched or node.layer is None or not context.training.of_kind("step"):
         return None
     name = ast.unparse(getattr(call.node, "func", call.node))
     return Fault(

@@ -6,39 +6,31 @@ from collections.abc import Iterator
 
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Fix, Related
-from tensorsight.core.ops import (
-    CLASS_LOSSES,
-    FACTORIES,
-    LOSSES,
-    NEW_FACTORIES,
-    NORMS,
-    PERMUTES,
-    RESHAPES,
-)
-from tensorsight.core.suspects import (
-    WrongAxes,
-    WrongRank,
-)
-from tensorsight.rules.support import edits, numbers
-from tensorsight.rules.support.failures import op_title
-from tensorsight.rules.support.guesses import Guess
-from tensorsight.rules.support.layouts import reorder_call, rerank_call, shape_text
-from tensorsight.rules.support.provenance import is_weight, last_placed, layout_path
-from tensorsight.rules.support.rule import Fault
-from tensorsight.rules.support.run import Run, Site, note
+from tensorsight.core.ops import CLASS_LOSSES, FACTORIES, LOSSES, NEW_FACTORIES, NORMS, PERMUTES, RESHAPES
+from tensorsight.core.suspects import WrongAxes, WrongRank
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.layouts import reorder_call, rerank_call
+from tensorsight.rules.queries import numbers
+from tensorsight.rules.queries.provenance import is_weight, last_placed, layout_path
+from tensorsight.rules.rule import Fault
+from tensorsight.rules.shapes.shape_mismatch.reasons import Guess
+from tensorsight.rules.wording import note, op_title, shape_text
 
 
-def by_axes(run: Run, failure: Failure, call: Node, suspect: WrongAxes, operand: Node) -> Guess | None:
+def by_axes(
+    context: Context, failure: Failure, call: Node, suspect: WrongAxes, operand: Node
+) -> Guess | None:
     order, shape = suspect.order, operand.facts.shape or ()
     if operand.parameter_id is not None and operand.layer and operand.layer.from_torch:
         return None
-    origin, used = last_placed(layout_path(operand)), run.expression_for(operand, failure.stack)
-    name = run.name_of(operand, failure.stack, "the input")
+    origin, used = last_placed(layout_path(operand)), context.expression_for(operand, failure.stack)
+    name = context.name_of(operand, failure.stack, "the input")
     wanted = tuple(shape[at] for at in order)
     message = f"{name} is {shape_text(shape)}, but {op_title(call)} needs {shape_text(wanted)}"
     fixes: list[Fix | None] = []
     span = used.span if used else next(iter(failure.stack or origin.stack), None)
-    written = numbers.size_arguments(run.site(origin.stack[0]))[: len(shape)] if origin.stack else []
+    written = numbers.size_arguments(context.site(origin.stack[0]))[: len(shape)] if origin.stack else []
     is_own = origin.stack and origin.layer is (
         call.layer and call.layer.parent if _is_layer_or_loss(call) else call.layer
     )
@@ -51,17 +43,17 @@ def by_axes(run: Run, failure: Failure, call: Node, suspect: WrongAxes, operand:
         ]
         fixes.append(edits.fix("put the sizes in that order", *moved))
     elif origin.op in PERMUTES and origin.stack and is_own:
-        span, site = origin.stack[0], run.site(origin.stack[0])
+        span, site = origin.stack[0], context.site(origin.stack[0])
         undone = origin.inputs[0].facts.shape == wanted
-        if undone and (source := run.expression_for(origin.inputs[0], origin.stack)):
+        if undone and (source := context.expression_for(origin.inputs[0], origin.stack)):
             fixes.append(edits.fix(f"drop the `{origin.op}`", edits.replace(site, edits.atom(source))))
-    for site in filter(None, [used, *_entries(run, operand, failure)]):
+    for site in filter(None, [used, *_entries(context, operand, failure)]):
         fixes.append(
             edits.fix(f"reorder the axes of {site.quoted()}", edits.append(site, reorder_call(order)))
         )
     if used and call.op in NORMS and failure.stack and suspect.role == "0":
         back = reorder_call(tuple(order.index(at) for at in range(len(order))))
-        parts = edits.append(used, reorder_call(order)), edits.append(run.site(failure.stack[0]), back)
+        parts = edits.append(used, reorder_call(order)), edits.append(context.site(failure.stack[0]), back)
         fixes.insert(0, edits.fix("reorder the axes for this layer, and back", *parts))
     if span is None:
         return None
@@ -77,34 +69,36 @@ def _is_layer_or_loss(call: Node) -> bool:
     return call.op in LOSSES or bool(call.layer and call.layer.from_torch) or any(map(is_weight, call.inputs))
 
 
-def _entries(run: Run, operand: Node, failure: Failure) -> Iterator[Site | None]:
+def _entries(context: Context, operand: Node, failure: Failure) -> Iterator[Site | None]:
     """Where the tensor was handed to the model, if a library layer is what passes it on."""
     for depth in range(1, min(len(failure.stack), 3)):
-        yield run.expression_for(operand, failure.stack[depth:])
+        yield context.expression_for(operand, failure.stack[depth:])
 
 
 def _made(origin: Node, name: str) -> Related | None:
     return note(origin.stack, f"{name} gets its layout {shape_text(origin.facts.shape)} here")
 
 
-def by_rank(run: Run, failure: Failure, call: Node, suspect: WrongRank, operand: Node) -> Guess | None:
+def by_rank(
+    context: Context, failure: Failure, call: Node, suspect: WrongRank, operand: Node
+) -> Guess | None:
     shape, wanted = operand.facts.shape or (), suspect.shape
-    origin, used = last_placed(layout_path(operand)), run.expression_for(operand, failure.stack)
-    method, name = rerank_call(shape, wanted), run.name_of(operand, failure.stack, "the input")
+    origin, used = last_placed(layout_path(operand)), context.expression_for(operand, failure.stack)
+    method, name = rerank_call(shape, wanted), context.name_of(operand, failure.stack, "the input")
     if is_weight(operand) or not (failure.stack or origin.stack):
         return None
     span = used.span if used else (failure.stack or origin.stack)[0]
     fixes = [(used and method and edits.fix(f"add `{method}` to {name}", edits.append(used, method))) or None]
     rank = 7.0 if method is None else 5.0 if method == ".flatten(0, -2)" else 2.0
     if method and origin.stack and origin.op in RESHAPES | FACTORIES | NEW_FACTORIES:
-        site, rank = run.site(origin.stack[0]), rank - 0.1
+        site, rank = context.site(origin.stack[0]), rank - 0.1
         if origin.inputs and origin.inputs[0].facts.shape == wanted and origin.op in RESHAPES:
-            source = run.expression_for(origin.inputs[0], origin.stack)
+            source = context.expression_for(origin.inputs[0], origin.stack)
             fixes.insert(
                 0, source and edits.fix(f"drop the `{origin.op}`", edits.replace(site, edits.atom(source)))
             )
             span = site.span
-        elif run.values_at(site.span) and suspect.role != "0":
+        elif context.values_at(site.span) and suspect.role != "0":
             fixes.insert(0, edits.fix(f"add `{method}` where it is made", edits.append(site, method)))
             span = site.span
     message = f"{name} is {shape_text(shape)}, but {op_title(call)} needs rank {len(wanted)}"
@@ -112,7 +106,7 @@ def by_rank(run: Run, failure: Failure, call: Node, suspect: WrongRank, operand:
     return Guess(rank + 0.01 * (suspect.role == "0"), Fault(span, message, "", [_made(origin, name)], fixes))
 
 
-def one_hot_target(run: Run, failure: Failure, call: Node) -> Guess | None:
+def one_hot_target(context: Context, failure: Failure, call: Node) -> Guess | None:
     if call.op not in CLASS_LOSSES or len(call.inputs) < 2:
         return None
     scores, target = call.inputs[:2]
@@ -120,8 +114,8 @@ def one_hot_target(run: Run, failure: Failure, call: Node) -> Guess | None:
     rows = target.inputs[0] if flattened else target
     if rows.facts.shape != scores.facts.shape or scores.facts.rank != 2:
         return None
-    used = run.expression_for(rows, target.stack if flattened else failure.stack)
-    site = run.site(target.stack[0]) if flattened and target.stack else used
+    used = context.expression_for(rows, target.stack if flattened else failure.stack)
+    site = context.site(target.stack[0]) if flattened and target.stack else used
     if not site or not used:
         return None
     message = (

@@ -6,8 +6,9 @@ import ast
 
 from tensorsight.core.evidence import Node
 from tensorsight.core.findings import Fix
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.imports import spell
 from tensorsight.static.syntax.tree import called_name
 
 _TWINS = {
@@ -18,11 +19,11 @@ _TWINS = {
 }
 
 
-def twin_loss(site: Site) -> Fix | None:
+def use_logits_loss(site: Site) -> Fix | None:
     twin = _TWINS.get(called_name(site.node) or "")
     if twin is None or not isinstance(site.node, ast.Call):
         return None
-    name, imports = edits.spell(
+    name, imports = spell(
         site.file, f"torch.nn.{twin}" if twin[0].isupper() else f"torch.nn.functional.{twin}"
     )
     return edits.fix(
@@ -30,14 +31,14 @@ def twin_loss(site: Site) -> Fix | None:
     )
 
 
-def removal(run: Run, activation: Node, site: Site) -> Fix | None:
+def remove_activation(context: Context, activation: Node, site: Site) -> Fix | None:
     title, parent = f"remove the {activation.op}", site.file.parent(site.node)
     if activation.layer and activation.layer.from_torch:
         if isinstance(parent, ast.Call) and parent.args[1:] and parent.args[-1] is site.node:
             return edits.fix(title, edits.remove_argument(site.to(parent), parent.args[-1]))
-        name, imports = edits.spell(site.file, "torch.nn.Identity")
+        name, imports = spell(site.file, "torch.nn.Identity")
         return edits.fix(title, edits.replace(site, f"{name}()"), imports)
-    scores = run.expression_for(activation.inputs[0], activation.stack) if activation.inputs else None
+    scores = context.expression_for(activation.inputs[0], activation.stack) if activation.inputs else None
     if scores and isinstance(parent, ast.Assign) and ast.unparse(parent.targets[0]) == scores.text:
         return edits.fix(title, edits.delete_statement(site))
     return scores and edits.fix(title, edits.replace(site, edits.atom(scores)))

@@ -7,11 +7,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from tensorsight.core.evidence import Node
-from tensorsight.core.findings import Fix
 from tensorsight.core.ops import Marker
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.provenance import SELECTING
-from tensorsight.rules.support.run import Run
+from tensorsight.rules.context import Context
+from tensorsight.rules.queries.provenance import SELECTING
 
 _NEAREST = 400
 
@@ -32,7 +30,7 @@ def recent_ancestry(call: Node) -> list[Node]:
     return list(islice(call.ancestry(lambda node: node.op not in (Marker.BATCH, Marker.PARAMETER)), _NEAREST))
 
 
-def current_batch(run: Run, call: Node) -> Batch | None:
+def current_batch(context: Context, call: Node) -> Batch | None:
     """From a DataLoader, or else from slicing that has given a longer piece before."""
     ancestry = recent_ancestry(call)
     loaded = [
@@ -41,7 +39,7 @@ def current_batch(run: Run, call: Node) -> Batch | None:
     if loaded:
         return next((batch for batch in loaded if batch.is_short), loaded[0])
     lengths = defaultdict(list)
-    for node in run.ops(SELECTING, ("tensor", "as_tensor", "from_numpy", "stack")):
+    for node in context.ops(SELECTING, ("tensor", "as_tensor", "from_numpy", "stack")):
         if node.facts.shape and node.facts.shape[0]:
             lengths[node.stack, node.facts.shape[1:]].append(node.facts.shape[0])
     for node in reversed(ancestry):
@@ -54,10 +52,3 @@ def current_batch(run: Run, call: Node) -> Batch | None:
 
 def _is_loaded(node: Node) -> bool:
     return node.op == Marker.BATCH and "size" in node.options
-
-
-def dropping_last(run: Run, batch: Batch | None) -> Fix | None:
-    if batch is None or not batch.is_short or batch.node.op != Marker.BATCH or not batch.node.stack:
-        return None
-    loader = run.site(batch.node.stack[0])
-    return edits.fix("drop the short last batch", edits.set_keyword(loader, "drop_last", "True"))

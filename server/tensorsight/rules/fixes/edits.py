@@ -7,8 +7,7 @@ from collections.abc import Iterable
 
 from tensorsight.core.findings import Fix, Safety
 from tensorsight.core.source import Edit, Span
-from tensorsight.rules.support.run import Site
-from tensorsight.static.syntax.tree import ParsedFile
+from tensorsight.rules.context import Site
 
 Edits = list[Edit]
 
@@ -150,6 +149,14 @@ def delete_statement(site: Site) -> Edits | None:
     return [Edit(Span(span.path, span.line - 1, len(source.line(span.line - 1)) + 1, *span[3:]), "")]
 
 
+def move_statement(site: Site, anchor: Site, after: bool) -> Edits | None:
+    """Move a one-line statement next to another."""
+    text = site.statement.text
+    removal = delete_statement(site)
+    insertion = (insert_after if after else insert_before)(anchor, text)
+    return None if removal is None or insertion is None or "\n" in text else removal + insertion
+
+
 def enclose(first: Site, last: Site, header: str) -> Edits | None:
     """Put a run of statements under a `with` or an `if`."""
     indent, source = indentation(first), first.file.source
@@ -166,26 +173,6 @@ def enclose(first: Site, last: Site, header: str) -> Edits | None:
     # Indentation counts from after a form feed.
     columns = {line: 1 + len(source.line(line)) - len(source.line(line).lstrip("\f")) for line in later}
     return edits + [Edit(Span(start.path, line, at, line, at), step) for line, at in columns.items()]
-
-
-def spell(file: ParsedFile, name: str) -> tuple[str, Edits]:
-    """How this file would write a qualified name, and the import to add if it has none that fits."""
-    fitting = [
-        (len(full), alias) for alias, full in file.imports.items() if f"{name}.".startswith(f"{full}.")
-    ]
-    if fitting:
-        length, alias = max(fitting)
-        return alias + name[length:], []
-    return name, _add_import(file, name.partition(".")[0])
-
-
-def _add_import(file: ParsedFile, module: str) -> Edits:
-    body = file.tree.body[int(ast.get_docstring(file.tree) is not None) :]
-    # A notebook's magic is a number in the tree, and must stay first in its cell.
-    code = (item for item in body if not file.source.line(item.lineno).lstrip().startswith("%"))
-    first = next(item for item in code if getattr(item, "module", None) != "__future__")
-    line = min(item.lineno for item in (first, *getattr(first, "decorator_list", ())))
-    return [Edit(Span(file.path, line, 1, line, 1), f"import {module}{file.source.newline}")]
 
 
 def _ends_line(statement: Site) -> bool:

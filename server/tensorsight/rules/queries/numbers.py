@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tensorsight.core.evidence import Layer, Stack
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
 from tensorsight.static.syntax.tree import Function, argument, called_name
 
 _LONGEST_CHAIN = 12
@@ -41,14 +41,14 @@ def constant_value(node: ast.AST) -> int | None:
     return None
 
 
-def holds(run: Run, site: Site, value: int) -> bool:
-    return constant_value(site.node) == value or value in run.numbers_at(site.span)
+def holds(context: Context, site: Site, value: int) -> bool:
+    return constant_value(site.node) == value or value in context.numbers_at(site.span)
 
 
-def arguments_holding(run: Run, stack: Stack, value: int) -> list[Site]:
+def arguments_holding(context: Context, stack: Stack, value: int) -> list[Site]:
     """The arguments of the call at the top of a stack that had this value, also inside tuples."""
-    site = run.site(stack[0])
-    return [item for item in size_arguments(site) if holds(run, item, value)]
+    site = context.site(stack[0])
+    return [item for item in size_arguments(site) if holds(context, item, value)]
 
 
 def size_arguments(site: Site) -> list[Site]:
@@ -58,10 +58,10 @@ def size_arguments(site: Site) -> list[Site]:
     return [site.to(item) for value in values for item in _items(site, value)]
 
 
-def chain(run: Run, site: Site, callers: Stack, layer: Layer | None = None) -> list[Hop]:
+def chain(context: Context, site: Site, callers: Stack, layer: Layer | None = None) -> list[Hop]:
     """The expressions that a number passed through, from its use back to its definition."""
     hops = [Hop(site, callers)]
-    while len(hops) < _LONGEST_CHAIN and (step := _previous(run, hops[-1], layer)):
+    while len(hops) < _LONGEST_CHAIN and (step := _previous(context, hops[-1], layer)):
         source, relayed = step
         hops[-1] = hops[-1]._replace(relayed=relayed)
         hops.append(source)
@@ -108,38 +108,38 @@ def own_statements(scope: ast.AST) -> Iterator[ast.stmt]:
             yield from own_statements(child)
 
 
-def _previous(run: Run, hop: Hop, layer: Layer | None) -> tuple[Hop, bool] | None:
+def _previous(context: Context, hop: Hop, layer: Layer | None) -> tuple[Hop, bool] | None:
     site, file = hop.site, hop.site.file
     match site.node:
         case ast.Name(id=name, ctx=ast.Load()):
             function = file.function_of(site.node)
             local = assigned_values(site, name, function) if function else []
-            if function and not local and (passed := _passed(run, hop, function, name)):
+            if function and not local and (passed := _passed(context, hop, function, name)):
                 return passed, True
             values = local or assigned_values(site, name, file.tree)
             if len(values) == 1:
                 return Hop(site.to(values[0]), hop.callers if local else ()), False
-            if not values and name in file.imports and (imported := _configured(run, site, name)):
+            if not values and name in file.imports and (imported := _configured(context, site, name)):
                 return Hop(imported, ()), False
         case ast.Attribute(value=ast.Name(id="self"), attr=name) if owner := file.class_of(site.node):
             built = [item for item in owner.body if isinstance(item, Function) and item.name == "__init__"]
             values = assigned_values(site, f"self.{name}", built[0]) if built else []
             if len(values) == 1:
                 inside = file.function_of(site.node) is built[0]
-                callers = hop.callers if inside else _construction(run, owner.name, layer)
+                callers = hop.callers if inside else _construction(context, owner.name, layer)
                 return Hop(site.to(values[0]), callers), inside
         case ast.Attribute(attr=name) | ast.Subscript(slice=ast.Constant(value=str(name))):
-            if default := _configured(run, site, name):
+            if default := _configured(context, site, name):
                 return Hop(default, ()), False
     return None
 
 
-def _construction(run: Run, kind: str, layer: Layer | None) -> Stack:
-    candidates = [layer, *run.evidence.layers]
+def _construction(context: Context, kind: str, layer: Layer | None) -> Stack:
+    candidates = [layer, *context.evidence.layers]
     return next((item.stack for item in candidates if item and item.kind == kind), ())
 
 
-def _passed(run: Run, hop: Hop, function: Function, name: str) -> Hop | None:
+def _passed(context: Context, hop: Hop, function: Function, name: str) -> Hop | None:
     """The caller's argument for a parameter, or else the parameter's default."""
     positional = [item.arg for item in (*function.args.posonlyargs, *function.args.args)]
     defaults = dict(zip(reversed(positional), reversed(function.args.defaults), strict=False))
@@ -149,7 +149,7 @@ def _passed(run: Run, hop: Hop, function: Function, name: str) -> Hop | None:
         return None
     # A comprehension has a frame of its own before Python 3.12.
     callers = tuple(span for span in hop.callers if not hop.site.file.span(function).contains(span))
-    caller = run.site(callers[0]) if callers else None
+    caller = context.site(callers[0]) if callers else None
     if caller and isinstance(caller.node, ast.Call):
         position = positional.index(name) - (positional[0] in ("self", "cls")) if name in positional else None
         if given := argument(caller.node, position, name):
@@ -159,17 +159,17 @@ def _passed(run: Run, hop: Hop, function: Function, name: str) -> Hop | None:
     return Hop(hop.site.to(defaults[name]), callers, default_of=name) if name in defaults else None
 
 
-def _configured(run: Run, site: Site, name: str) -> Site | None:
+def _configured(context: Context, site: Site, name: str) -> Site | None:
     """The one option, field, key or constant of this name and value, in any file that ran."""
-    paths = dict.fromkeys([site.file.path, *(run.trace.sources if run.trace else ())])
-    values = run.numbers_at(site.span)
-    for file in map(run.workspace.file, paths):
+    paths = dict.fromkeys([site.file.path, *(context.trace.sources if context.trace else ())])
+    values = context.numbers_at(site.span)
+    for file in map(context.workspace.file, paths):
         found = [
             Site(file, node)
             for node in _settings_named(Site(file, file.tree), name, file is not site.file)
             if node
         ]
-        found = [item for item in found if not values or any(holds(run, item, value) for value in values)]
+        found = [item for item in found if not values or any(holds(context, item, value) for value in values)]
         if found:
             return found[0] if len(found) == 1 else None
     return None

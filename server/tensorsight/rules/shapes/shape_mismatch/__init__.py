@@ -6,26 +6,21 @@ from dataclasses import replace
 
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.source import Span
-from tensorsight.core.suspects import (
-    WrongAxes,
-    WrongOption,
-    WrongRank,
-    WrongSize,
-)
-from tensorsight.rules.support.failures import fails_here, failures_of, op_title, suspects, symptom
-from tensorsight.rules.support.guesses import Guess
-from tensorsight.rules.support.layout_guesses import by_axes, by_rank, one_hot_target
-from tensorsight.rules.support.layouts import shape_text
-from tensorsight.rules.support.provenance import is_weight
-from tensorsight.rules.support.rule import Fault, rule
-from tensorsight.rules.support.run import Run, note
-from tensorsight.rules.support.size_guesses import by_option, by_size
+from tensorsight.core.suspects import WrongAxes, WrongOption, WrongRank, WrongSize
+from tensorsight.rules.context import Context
+from tensorsight.rules.queries.failures import failures_of, suspects, symptom
+from tensorsight.rules.queries.provenance import is_weight
+from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.shapes.shape_mismatch.layout import by_axes, by_rank, one_hot_target
+from tensorsight.rules.shapes.shape_mismatch.reasons import Guess
+from tensorsight.rules.shapes.shape_mismatch.size import by_option, by_size
+from tensorsight.rules.wording import fails_here, note, op_title, shape_text
 
 _ALTERNATIVES = 3
 
 
 @rule("shape-mismatch", "error", "both", generality=1)
-def check(run: Run) -> Iterator[Fault]:
+def check(context: Context) -> Iterator[Fault]:
     """A tensor's size, rank or order of axes does not fit the op that it reaches.
 
     The finding stands on the layer argument, reshape or data line that set the size, and links to
@@ -46,15 +41,19 @@ def check(run: Run) -> Iterator[Fault]:
     scores = head(torch.randn(2, 4, 4, 4).flatten(1))
     ```
     """
-    for failure, call in failures_of(run, "shape"):
+    for failure, call in failures_of(context, "shape"):
         guesses = [
-            _at_failure(run, failure, call),
-            one_hot_target(run, failure, call),
-            *(by_axes(run, failure, call, *pair) for pair in suspects(failure, WrongAxes)),
-            *(by_rank(run, failure, call, *pair) for pair in suspects(failure, WrongRank)),
-            *(guess for pair in suspects(failure, WrongSize) for guess in by_size(run, failure, call, *pair)),
+            _at_failure(context, failure, call),
+            one_hot_target(context, failure, call),
+            *(by_axes(context, failure, call, *pair) for pair in suspects(failure, WrongAxes)),
+            *(by_rank(context, failure, call, *pair) for pair in suspects(failure, WrongRank)),
             *(
-                by_option(run, failure, call, suspect)
+                guess
+                for pair in suspects(failure, WrongSize)
+                for guess in by_size(context, failure, call, *pair)
+            ),
+            *(
+                by_option(context, failure, call, suspect)
                 for suspect in failure.suspects
                 if isinstance(suspect, WrongOption)
             ),
@@ -68,17 +67,17 @@ def check(run: Run) -> Iterator[Fault]:
             yield replace(best, alternatives=[other for other in others if any(other.fixes)][:_ALTERNATIVES])
 
 
-def _at_failure(run: Run, failure: Failure, call: Node) -> Guess | None:
+def _at_failure(context: Context, failure: Failure, call: Node) -> Guess | None:
     """Where no line before it set the size, the op itself may be what is wrong."""
     operands = [node for node in call.inputs if not is_weight(node)][:3]
     if len(operands) < 2 or not failure.stack:
         return None
-    names = [run.name_of(node, failure.stack, "the other") for node in operands]
+    names = [context.name_of(node, failure.stack, "the other") for node in operands]
     shapes = " and ".join(
         f"{name} {shape_text(node.facts.shape)}" for name, node in zip(names, operands, strict=True)
     )
     related = [note(node.stack, f"{name} is made here") for name, node in zip(names, operands, strict=True)]
-    site = run.site(failure.stack[0])
+    site = context.site(failure.stack[0])
     # Arithmetic whose result is thrown away is a slip of the pen.
     is_stray = isinstance(site.node, ast.BinOp) and isinstance(site.file.parent(site.node), ast.Expr)
     return Guess(

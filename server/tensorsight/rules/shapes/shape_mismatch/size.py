@@ -9,62 +9,59 @@ from itertools import islice
 
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Fix, Related
-from tensorsight.core.ops import (
-    CONVERSIONS,
-    CONVOLUTIONS,
-    RESHAPES,
-    Marker,
-    family,
-)
-from tensorsight.core.suspects import (
-    WrongOption,
-    WrongSize,
-)
-from tensorsight.rules.support import edits, numbers, sizes
-from tensorsight.rules.support.failures import op_title, suspects
-from tensorsight.rules.support.guesses import Guess
-from tensorsight.rules.support.layouts import shape_text
-from tensorsight.rules.support.provenance import SELECTING, size_path
-from tensorsight.rules.support.rule import Fault
-from tensorsight.rules.support.run import Run, note
-from tensorsight.rules.support.sizes import SizeOrigin
+from tensorsight.core.ops import CONVERSIONS, CONVOLUTIONS, RESHAPES, Marker, family
+from tensorsight.core.suspects import WrongOption, WrongSize
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.imports import spell
+from tensorsight.rules.fixes.sizes import resize_fixes
+from tensorsight.rules.queries import numbers
+from tensorsight.rules.queries.failures import suspects
+from tensorsight.rules.queries.provenance import SELECTING, size_path
+from tensorsight.rules.queries.sizes import SizeOrigin, layer_size, size_origin
+from tensorsight.rules.rule import Fault
+from tensorsight.rules.shapes.shape_mismatch.reasons import Guess
+from tensorsight.rules.wording import note, op_title, shape_text
+from tensorsight.static.syntax.tree import called_name
 
 _UPSAMPLING = family("interpolate upsample conv_transpose1d conv_transpose2d conv_transpose3d pixel_shuffle")
 
 
-def by_size(run: Run, failure: Failure, call: Node, suspect: WrongSize, operand: Node) -> Iterator[Guess]:
+def by_size(
+    context: Context, failure: Failure, call: Node, suspect: WrongSize, operand: Node
+) -> Iterator[Guess]:
     dim, wanted = suspect.dim, suspect.size
-    if rounded := _rounding(run, failure, call, suspect, operand):
+    if rounded := _rounding(context, failure, call, suspect, operand):
         yield rounded
-    origin = sizes.size_origin(run, operand, dim)
+    origin = size_origin(context, operand, dim)
     layer = call.layer if call.layer and call.layer.from_torch else None
     if layer and operand.parameter_id is None and call.op != layer.kind and origin.node.stack == layer.stack:
-        origin = sizes.layer_size(run, operand, layer, origin.size, is_output=False)  # a buffer
+        origin = layer_size(context, operand, layer, origin.size, is_output=False)  # a buffer
     opposite = [
         pair
         for pair in suspects(failure, WrongSize)
         if pair[0].size == origin.size and pair[1] is not operand
     ]
-    other = sizes.size_origin(run, opposite[0][1], opposite[0][0].dim) if opposite else None
-    name = run.name_of(operand, failure.stack, "its input")
+    other = size_origin(context, opposite[0][1], opposite[0][0].dim) if opposite else None
+    name = context.name_of(operand, failure.stack, "its input")
     if layer and origin.layer is layer and call.op in CONVOLUTIONS and dim > 1:
-        yield _long_kernel(run, failure, call, origin)
+        yield _long_kernel(context, failure, call, origin)
         return
     if layer and origin.layer is layer:
-        yield from _layer_guess(run, call, origin, wanted, other, opposite[0][1] if opposite else None)
+        yield from _layer_guess(context, call, origin, wanted, other, opposite[0][1] if opposite else None)
         return
     if layer and call.op == layer.kind and suspect.role == "0":
         # The module rejected its input before any weight was used.
-        expected = sizes.layer_size(run, operand, layer, wanted, is_output=False)
+        expected = layer_size(context, operand, layer, wanted, is_output=False)
         if expected.hops and origin.size:
-            yield from _layer_guess(run, call, expected, origin.size, origin, operand)
+            yield from _layer_guess(context, call, expected, origin.size, origin, operand)
     if origin.span is None:
         return
     along = f"dimension {dim} of {name}, {shape_text(operand.facts.shape)}"
     message = f"this makes {along}, {origin.size} long, but {op_title(call)} needs {wanted}"
     related = [note(origin.stack, f"the size {origin.size} is used here"), _set_here(other, wanted)]
-    from_another_axis = list(_axis_fixes(run, origin, wanted))
-    fixes = [*from_another_axis, *sizes.resize_fixes(run, origin, wanted, _factors(other))]
+    from_another_axis = list(_axis_fixes(context, origin, wanted))
+    fixes = [*from_another_axis, *resize_fixes(context, origin, wanted, _factors(other))]
     in_model = origin.layer is not None or origin.node.layer is not None or _feeds_buffer(origin)
     rank = 3.5 if origin.hops and in_model else 4.0 if origin.hops else 4.5 if in_model else 5.5
     rank = 0.9 if from_another_axis else rank + (other is None)
@@ -84,7 +81,9 @@ def _counts_samples(origin: SizeOrigin, operand: Node, dim: int) -> bool:
     return is_data and at == 0 and node.layer is None and not _feeds_buffer(origin)
 
 
-def _rounding(run: Run, failure: Failure, call: Node, suspect: WrongSize, operand: Node) -> Guess | None:
+def _rounding(
+    context: Context, failure: Failure, call: Node, suspect: WrongSize, operand: Node
+) -> Guess | None:
     """Feature maps that differ a little in extent, as after halving an odd size and doubling it again."""
     shape, dim = operand.facts.shape or (), suspect.dim
     other = next(
@@ -99,10 +98,10 @@ def _rounding(run: Run, failure: Failure, call: Node, suspect: WrongSize, operan
         or abs(suspect.size - (shape[dim] or 0)) * 2 > suspect.size
     ):
         return None
-    used, model = (run.expression_for(node, failure.stack) for node in (operand, other))
+    used, model = (context.expression_for(node, failure.stack) for node in (operand, other))
     if not used or not model:
         return None
-    interpolate, imports = edits.spell(used.file, "torch.nn.functional.interpolate")
+    interpolate, imports = spell(used.file, "torch.nn.functional.interpolate")
     resized = edits.wrap(used, f"{interpolate}(", f", size={edits.atom(model)}.shape[2:])")
     message = (
         f"{used.quoted()} is {shape_text(shape)} "
@@ -113,9 +112,9 @@ def _rounding(run: Run, failure: Failure, call: Node, suspect: WrongSize, operan
     return Guess(2.8, Fault(failure.stack[0], message, "", [note(operand.stack, "upsampled here")], [fix]))
 
 
-def _long_kernel(run: Run, failure: Failure, call: Node, origin: SizeOrigin) -> Guess:
-    data, site = call.inputs[0], run.site(origin.stack[0])
-    name = run.name_of(data, failure.stack, "its input")
+def _long_kernel(context: Context, failure: Failure, call: Node, origin: SizeOrigin) -> Guess:
+    data, site = call.inputs[0], context.site(origin.stack[0])
+    name = context.name_of(data, failure.stack, "its input")
     message = (
         f"{op_title(call)} has a kernel of {origin.size}, longer than {name}, {shape_text(data.facts.shape)}"
     )
@@ -126,34 +125,36 @@ def _long_kernel(run: Run, failure: Failure, call: Node, origin: SizeOrigin) -> 
 
 
 def _layer_guess(
-    run: Run, call: Node, origin: SizeOrigin, wanted: int, other: SizeOrigin | None, data: Node | None
+    context: Context, call: Node, origin: SizeOrigin, wanted: int, other: SizeOrigin | None, data: Node | None
 ) -> Iterator[Guess]:
     if origin.span is None:
         return
-    given = f"{run.name_of(data, call.stack, 'its input')} is {shape_text(data.facts.shape)}" if data else ""
+    given = (
+        f"{context.name_of(data, call.stack, 'its input')} is {shape_text(data.facts.shape)}" if data else ""
+    )
     message = f"{op_title(call)} is built for size {origin.size}, but gets {wanted}" + (
         f": {given}" if given else ""
     )
     related = [note(origin.stack, "the layer is built here"), _set_here(other, wanted)]
-    fixes = [*sizes.resize_fixes(run, origin, wanted, _factors(other)), sizes.lazy_layer_fix(run, origin)]
+    fixes = [*resize_fixes(context, origin, wanted, _factors(other)), _lazy_layer_fix(context, origin)]
     yield Guess(3 if other else 6, Fault(origin.span, message, f"expects {origin.size}", related, fixes))
 
 
-def by_option(run: Run, failure: Failure, call: Node, suspect: WrongOption) -> Guess | None:
+def by_option(context: Context, failure: Failure, call: Node, suspect: WrongOption) -> Guess | None:
     role, _, position = suspect.role.partition(".")
     value = call.options[role][int(position)] if position else call.options[role]
     layer = call.layer if call.layer and call.layer.from_torch else None
     stack = layer.stack if layer else call.stack
-    holding = numbers.arguments_holding(run, stack, value) if stack and value > 0 else []
+    holding = numbers.arguments_holding(context, stack, value) if stack and value > 0 else []
     if not holding or not call.inputs:
         return None
-    hops = numbers.chain(run, holding[0], stack[1:], call.layer)
+    hops = numbers.chain(context, holding[0], stack[1:], call.layer)
     origin, operand = SizeOrigin(call, stack, value, hops), call.inputs[0]
-    name = run.name_of(operand, failure.stack, "its input")
+    name = context.name_of(operand, failure.stack, "its input")
     message = (
         f"{op_title(call)} is given {value}, which does not fit {name}, {shape_text(operand.facts.shape)}"
     )
-    fixes = list(sizes.resize_fixes(run, origin, suspect.value, _trailing(operand, suspect.value)))
+    fixes = list(resize_fixes(context, origin, suspect.value, _trailing(operand, suspect.value)))
     is_literal = numbers.constant_value(hops[-1].site.node) is not None
     # Of the sizes that make a reshape pass, the one that keeps the batch is the one meant.
     keeps_batch = bool(_trailing(operand, suspect.value))
@@ -162,7 +163,7 @@ def by_option(run: Run, failure: Failure, call: Node, suspect: WrongOption) -> G
     return Guess(rank, Fault(origin.span or stack[0], message, f"{suspect.value} would fit", [made], fixes))
 
 
-def _axis_fixes(run: Run, origin: SizeOrigin, wanted: int) -> Iterator[Fix | None]:
+def _axis_fixes(context: Context, origin: SizeOrigin, wanted: int) -> Iterator[Fix | None]:
     """Where the size was read off a tensor, read it off the axis that has the right one."""
     for hop in origin.hops:
         match hop.site.node:
@@ -172,7 +173,7 @@ def _axis_fixes(run: Run, origin: SizeOrigin, wanted: int) -> Iterator[Fix | Non
                 pass
             case _:
                 continue
-        for value in run.values_at(hop.site.to(tensor).span)[-1:]:
+        for value in context.values_at(hop.site.to(tensor).span)[-1:]:
             for at, size in enumerate(value.facts.shape or ()):
                 if size == wanted:
                     yield edits.fix(
@@ -200,3 +201,13 @@ def _feeds_buffer(origin: SizeOrigin) -> bool:
     """Whether the size was set in a constructor."""
     function = origin.hops[0].site.file.function_of(origin.hops[0].site.node) if origin.hops else None
     return function is not None and function.name == "__init__"
+
+
+def _lazy_layer_fix(context: Context, origin: SizeOrigin) -> Fix | None:
+    """For a computed `in_features`, which a number must not replace."""
+    site = context.site(origin.stack[0]) if origin.stack else None
+    if site and called_name(site.node) == "Linear" and isinstance(site.node, ast.Call) and site.node.args[1:]:
+        name, imports = spell(site.file, "torch.nn.LazyLinear")
+        changes = edits.replace(site.to(site.node.func), name), edits.remove_argument(site, site.node.args[0])
+        return edits.fix("let `LazyLinear` take its size from the input", *changes, imports)
+    return None

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from tensorsight.rules.support import numbers
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.queries import numbers
 from tensorsight.static.syntax.tree import Function
 
 
@@ -24,9 +24,9 @@ def parts_of(returned: ast.expr) -> list[ast.expr]:
     return returned.elts if isinstance(returned, ast.Tuple) else [returned]
 
 
-def function_classes(run: Run) -> Iterator[tuple[Site, Function, Function]]:
+def function_classes(context: Context) -> Iterator[tuple[Site, Function, Function]]:
     """Each custom Function in the file, with its forward and its backward."""
-    for file, cls, base in run.usage.classes:
+    for file, cls, base in context.usage.classes:
         if base == "torch.autograd.Function" and isinstance(cls, ast.ClassDef):
             forward, backward = method_of(cls, "forward"), method_of(cls, "backward")
             if forward and backward:

@@ -9,9 +9,10 @@ from tensorsight.core.evidence import Node
 from tensorsight.core.findings import Fix
 from tensorsight.core.ops import CASTS, FACTORIES, LIKE_FACTORIES, NEW_FACTORIES
 from tensorsight.core.source import Edit, Span
-from tensorsight.rules.support import edits
-from tensorsight.rules.support.provenance import numpy_dtype
-from tensorsight.rules.support.run import Run, Site
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.imports import spell
+from tensorsight.rules.queries.provenance import numpy_dtype
 from tensorsight.static.syntax.tree import called_name
 
 _METHODS = {
@@ -34,16 +35,16 @@ _LEGACY_TYPES = {
 
 def cast(site: Site, dtype: str) -> Fix | None:
     """Cast an expression that is a tensor."""
-    name, imports = edits.spell(site.file, f"torch.{dtype}")
+    name, imports = spell(site.file, f"torch.{dtype}")
     suffix, imports = (f".{_METHODS[dtype]}()", []) if dtype in _METHODS else (f".to({name})", imports)
     return edits.fix(f"convert {site.quoted('it')} to {dtype}", edits.append(site, suffix), imports)
 
 
-def retype_at_origin(run: Run, origin: Node, dtype: str) -> Iterator[Fix | None]:
+def retype_at_origin(context: Context, origin: Node, dtype: str) -> Iterator[Fix | None]:
     """Ways to make the op that decided a dtype decide on another, best first."""
-    site = run.site(origin.stack[0])
-    called, is_tensor = called_name(site.node), bool(run.values_at(site.span))
-    name, imports = edits.spell(site.file, f"torch.{dtype}")
+    site = context.site(origin.stack[0])
+    called, is_tensor = called_name(site.node), bool(context.values_at(site.span))
+    name, imports = spell(site.file, f"torch.{dtype}")
     if isinstance(site.node, ast.BinOp) and isinstance(site.node.op, ast.Div) and dtype == "int64":
         gap = Span(*site.to(site.node.left).span.end[:3], *site.to(site.node.right).span[1:3])
         yield edits.fix("divide with `//`", [Edit(gap, site.file.source.text_of(gap).replace("/", "//", 1))])
@@ -62,7 +63,7 @@ def retype_at_origin(run: Run, origin: Node, dtype: str) -> Iterator[Fix | None]
         # A Dataset's sample, which the DataLoader converts.
         if numpy_dtype(origin):
             yield edits.fix(f"convert the sample to {dtype}", edits.append(site, f'.astype("{dtype}")'))
-        convert, more = edits.spell(site.file, "torch.as_tensor")
+        convert, more = spell(site.file, "torch.as_tensor")
         yield edits.fix(
             f"return a {dtype} tensor", edits.wrap(site, f"{convert}(", f", dtype={name})"), imports, more
         )

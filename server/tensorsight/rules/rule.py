@@ -9,7 +9,7 @@ from typing import Literal
 
 from tensorsight.core.findings import Finding, Fix, Origin, Related, Severity
 from tensorsight.core.source import Span
-from tensorsight.rules.support.run import Run
+from tensorsight.rules.context import Context
 
 Reads = Literal["source", "trace", "both"]
 
@@ -28,7 +28,7 @@ class Fault:
     alternatives: Sequence[Fault] = ()
 
 
-Check = Callable[[Run], Iterable[Fault]]
+Check = Callable[[Context], Iterable[Fault]]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,10 +10,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensorsight.core.evidence import Evidence, Node, Stack, Value
-from tensorsight.core.findings import Related
 from tensorsight.core.source import Span
 from tensorsight.core.trace import Trace
-from tensorsight.rules.support.training import Training
+from tensorsight.rules.training_events import Training
 from tensorsight.static.environment import installed_version
 from tensorsight.static.syntax.tree import ParsedFile
 from tensorsight.static.usage import Usage
@@ -57,7 +55,7 @@ class Site(NamedTuple):
 
 
 @dataclass
-class Run:
+class Context:
     """`trace` is None when the evidence was inferred from the source. `usage` is empty when it is not."""
 
     workspace: Workspace
@@ -171,15 +169,6 @@ class Run:
             for value in reversed(self.evidence.values)
             if value.assigned and value.node
         }
-
-
-def note(stack: Stack | None, message: str) -> Related | None:
-    """A related location at the top of a stack, if it has one."""
-    return Related(stack[0], message) if stack else None
-
-
-def place(span: Span) -> str:
-    return f"{os.path.basename(span.path)}:{span.line}"
 
 
 def _same_place(seen: Node, node: Node) -> bool:

@@ -29,7 +29,3 @@ def rerank_call(shape: Shape, wanted: Shape) -> str | None:
     if len(shape) > 2 and wanted == (math.prod(sizes[:-1]), shape[-1]):
         return ".flatten(0, -2)"
     return None
-
-
-def shape_text(shape: Shape | None) -> str:
-    return f"[{', '.join('?' if size is None else str(size) for size in shape or ())}]"

@@ -1,4 +1,4 @@
-"""Sorts failures by the property that is to blame, and words them."""
+"""Sorts failures by the property that is to blame, and finds their suspects."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Literal, TypeVar
 
 from tensorsight.core.evidence import Failure, Node
-from tensorsight.core.findings import Related
 from tensorsight.core.ops import CONVERSIONS, INDEXING, MOVES, Marker
 from tensorsight.core.source import Span
 from tensorsight.core.suspects import (
@@ -21,13 +20,12 @@ from tensorsight.core.suspects import (
     WrongRank,
     WrongSize,
 )
-from tensorsight.rules.support.provenance import producer
-from tensorsight.rules.support.run import Run, note
+from tensorsight.rules.context import Context
+from tensorsight.rules.queries.provenance import producer
 
 Kind = Literal["device", "values", "order", "dtype", "shape", "other"]
 
 _Kind = TypeVar("_Kind", bound=Suspect)
-_LONGEST_QUOTE = 200
 
 
 def kind_of(failure: Failure) -> Kind:
@@ -46,8 +44,8 @@ def kind_of(failure: Failure) -> Kind:
     return "shape" if failure.has(NotContiguous, WrongRank, WrongAxes, WrongSize, WrongOption) else "other"
 
 
-def failures_of(run: Run, kind: Kind) -> Iterator[tuple[Failure, Node]]:
-    for failure in run.evidence.failures:
+def failures_of(context: Context, kind: Kind) -> Iterator[tuple[Failure, Node]]:
+    for failure in context.evidence.failures:
         if failure.call and kind_of(failure) == kind:
             yield failure, failure.call
 
@@ -63,24 +61,6 @@ def symptom(failure: Failure) -> Span | None:
     return failure.stack[0] if failure.stack else None
 
 
-def headline(failure: Failure) -> str:
-    """The start of torch's own message, on one line."""
-    text = " ".join(failure.message.split())
-    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}…"
-
-
-def fails_here(failure: Failure) -> Related | None:
-    return note(failure.stack, f"fails here: {headline(failure)}" if failure.message else "fails here")
-
-
-def op_title(call: Node) -> str:
-    """The layer, if one of torch's own was running, or else the op."""
-    layer = call.layer
-    if layer and layer.from_torch:
-        return f"`{layer.path}` ({layer.kind})" if layer.path else f"`{layer.kind}`"
-    return {"getitem": "indexing", "setitem": "item assignment"}.get(call.op, f"`{call.op}`")
-
-
 def stray_operand(failure: Failure) -> tuple[Node, Node] | None:
     """In a mixture of devices: the operand that is out of place, and one that is where it belongs."""
     operands = [node for node in (failure.call.inputs if failure.call else ()) if node.facts.device]
@@ -93,13 +73,13 @@ def stray_operand(failure: Failure) -> tuple[Node, Node] | None:
     return (min(others, key=lambda node: node.facts.shape == ()), home) if others else None
 
 
-def weights_in_use(run: Run) -> Iterator[tuple[Node, Node, Failure | None]]:
+def weights_in_use(context: Context) -> Iterator[tuple[Node, Node, Failure | None]]:
     """Each trainable parameter that an op used, with that op, and the failure if it was on another device."""
-    for failure, call in failures_of(run, "device"):
+    for failure, call in failures_of(context, "device"):
         if (found := stray_operand(failure)) and (weight := producer(found[0])).op == Marker.PARAMETER:
             yield weight, call, failure
     seen = set()
-    for node in run.evidence.nodes:
+    for node in context.evidence.nodes:
         for weight in (
             node.inputs if node.layer and node.grad_enabled and node.facts.requires_grad is not False else ()
         ):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tensorsight.rules.support.rule import Fault
+from tensorsight.rules.rule import Fault
 
 
 class Guess(NamedTuple):

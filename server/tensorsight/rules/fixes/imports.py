@@ -1,0 +1,29 @@
+"""Writes a qualified name as a file would, and adds the import that it needs."""
+
+from __future__ import annotations
+
+import ast
+
+from tensorsight.core.source import Edit, Span
+from tensorsight.rules.fixes.edits import Edits
+from tensorsight.static.syntax.tree import ParsedFile
+
+
+def spell(file: ParsedFile, name: str) -> tuple[str, Edits]:
+    """How this file would write a qualified name, and the import to add if it has none that fits."""
+    fitting = [
+        (len(full), alias) for alias, full in file.imports.items() if f"{name}.".startswith(f"{full}.")
+    ]
+    if fitting:
+        length, alias = max(fitting)
+        return alias + name[length:], []
+    return name, _add_import(file, name.partition(".")[0])
+
+
+def _add_import(file: ParsedFile, module: str) -> Edits:
+    body = file.tree.body[int(ast.get_docstring(file.tree) is not None) :]
+    # A notebook's magic is a number in the tree, and must stay first in its cell.
+    code = (item for item in body if not file.source.line(item.lineno).lstrip().startswith("%"))
+    first = next(item for item in code if getattr(item, "module", None) != "__future__")
+    line = min(item.lineno for item in (first, *getattr(first, "decorator_list", ())))
+    return [Edit(Span(file.path, line, 1, line, 1), f"import {module}{file.source.newline}")]

@@ -1,0 +1,78 @@
+"""Fixes that change a size."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Iterator
+
+from tensorsight.core.findings import Fix
+from tensorsight.core.ops import Marker
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries import numbers
+from tensorsight.rules.queries.batches import Batch
+from tensorsight.rules.queries.sizes import SizeOrigin
+
+
+def drop_last_batch(context: Context, batch: Batch | None) -> Fix | None:
+    if batch is None or not batch.is_short or batch.node.op != Marker.BATCH or not batch.node.stack:
+        return None
+    loader = context.site(batch.node.stack[0])
+    return edits.fix("drop the short last batch", edits.set_keyword(loader, "drop_last", "True"))
+
+
+def resize_fixes(
+    context: Context, origin: SizeOrigin, wanted: int, factors: tuple[int, ...] = ()
+) -> Iterator[Fix | None]:
+    """Change the number where it is a literal, or name a constant that has the right value.
+
+    `factors` multiply to `wanted`, and are used where the literal is a product too.
+    """
+    if not origin.hops:
+        return
+    chosen = numbers.chosen_at(origin.hops)
+    if chosen.default_of and chosen.callers:
+        caller, keyword = context.site(chosen.callers[0]), chosen.default_of
+        text = next(iter(_names_holding(context, caller, wanted)), str(wanted))
+        yield edits.fix(f"pass `{keyword}` as {text}", edits.set_keyword(caller, keyword, text))
+    for hop in origin.hops[origin.hops.index(chosen) :]:
+        site = hop.site
+        if numbers.constant_value(site.node) is not None:
+            as_product = (
+                isinstance(site.node, ast.BinOp) and len(factors) > 1 and math.prod(factors) == wanted
+            )
+            text = " * ".join(map(str, factors)) if as_product else str(wanted)
+            yield edits.fix(f"change {site.text} to {text}", edits.replace(site, text))
+    if numbers.constant_value(chosen.site.node) is None:
+        for name in _names_holding(context, chosen.site, wanted):
+            yield edits.fix(f"use `{name}`, which is {wanted}", edits.replace(chosen.site, name))
+        yield from _change_factor(chosen.site, origin.size or 1, wanted)
+
+
+def _names_holding(context: Context, site: Site, wanted: int) -> list[str]:
+    function = site.file.function_of(site.node)
+    scope = site.file.span(function) if function else None
+    names = []
+    for span, number in context.evidence.numbers:
+        if number == wanted and span.path == site.span.path and span < site.span:
+            name = site.file.source.text_of(span)
+            if name.isidentifier() and (name.isupper() or scope is None or scope.contains(span)):
+                names.append(name)
+    return list(dict.fromkeys(names))[:2]
+
+
+def _change_factor(site: Site, size: int, wanted: int) -> Iterator[Fix | None]:
+    """In `width * 4`, change the 4; to `hidden`, add a factor."""
+    if isinstance(site.node, ast.BinOp) and isinstance(site.node.op, ast.Mult):
+        for part in (site.node.right, site.node.left):
+            factor = numbers.constant_value(part)
+            if factor and size and wanted * factor % size == 0:
+                new = wanted * factor // size
+                yield edits.fix(
+                    f"change the factor {factor} to {new}", edits.replace(site.to(part), str(new))
+                )
+    elif size and wanted % size == 0 and wanted // size <= 4:
+        yield edits.fix(
+            f"multiply {site.quoted('it')} by {wanted // size}", edits.operate(site, f" * {wanted // size}")
+        )

@@ -1,0 +1,72 @@
+"""Finds the argument that set a size."""
+
+from __future__ import annotations
+
+import ast
+from typing import NamedTuple
+
+from tensorsight.core.evidence import Layer, Node, Stack
+from tensorsight.core.ops import FACTORIES, NEW_FACTORIES, Marker, family
+from tensorsight.core.source import Span
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.queries import numbers
+from tensorsight.rules.queries.numbers import Hop
+from tensorsight.rules.queries.provenance import size_path
+
+_SIZED_BY_ARGUMENTS = FACTORIES | NEW_FACTORIES | family("view reshape expand unflatten")
+_NAMED_FOR_OUTPUT = ("out_features", "out_channels", "hidden_size")
+
+
+class SizeOrigin(NamedTuple):
+    """The op or layer that set a size, and the chain of the argument that holds it, if one does."""
+
+    node: Node
+    stack: Stack
+    size: int | None
+    hops: list[Hop]
+    layer: Layer | None = None
+
+    @property
+    def span(self) -> Span | None:
+        """Where the number was picked, or else the whole call."""
+        return numbers.chosen_at(self.hops).site.span if self.hops else next(iter(self.stack), None)
+
+
+def size_origin(context: Context, tensor: Node, dim: int) -> SizeOrigin:
+    path = size_path(tensor, dim)
+    size = (tensor.facts.shape or ())[dim]
+    for node, at in path:
+        if node.parameter_id is not None and node.layer and node.layer.from_torch:
+            return layer_size(context, node, node.layer, size, is_output=_is_output(node, at))
+    node, at = next(((node, at) for node, at in reversed(path) if node.stack), path[0])
+    if node.layer and node.layer.from_torch and node.layer.stack and node.op != Marker.BATCH:
+        return layer_size(context, node, node.layer, size, is_output=True)
+    holding = numbers.arguments_holding(context, node.stack, size) if node.stack and size is not None else []
+    if node.op in _SIZED_BY_ARGUMENTS and len(holding) > 1:
+        sizes = node.facts.shape or ()
+        holding = holding[min(sizes[:at].count(size), len(holding) - 1) :]
+    hops = numbers.chain(context, holding[0], node.stack[1:], node.layer) if holding else []
+    return SizeOrigin(node, node.stack, size, hops)
+
+
+def layer_size(context: Context, node: Node, layer: Layer, size: int | None, is_output: bool) -> SizeOrigin:
+    holding = (
+        numbers.arguments_holding(context, layer.stack, size) if layer.stack and size is not None else []
+    )
+    if len(holding) > 1:
+        holding.sort(key=lambda site: _names_output(site) != is_output)
+    hops = numbers.chain(context, holding[0], layer.stack[1:], layer.parent) if holding else []
+    return SizeOrigin(node, layer.stack, size, hops, layer)
+
+
+def _is_output(weight: Node, dim: int) -> bool:
+    return dim == int(
+        weight.layer is not None and weight.layer.kind.startswith(("ConvTranspose", "Embedding"))
+    )
+
+
+def _names_output(site: Site) -> bool:
+    parent = site.file.parent(site.node)
+    if isinstance(parent, ast.keyword):
+        return parent.arg in _NAMED_FOR_OUTPUT
+    return isinstance(parent, ast.Call) and parent.args[1:2] == [site.node]

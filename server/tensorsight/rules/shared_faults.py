@@ -1,0 +1,35 @@
+"""Faults that rules in different folders report in the same words."""
+
+from __future__ import annotations
+
+from tensorsight.core.evidence import Failure, Node
+from tensorsight.rules.context import Context
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.failures import symptom
+from tensorsight.rules.queries.places import kept_at
+from tensorsight.rules.rule import Fault
+from tensorsight.rules.wording import fails_here, note
+
+
+def numpy_conversion_fault(context: Context, failure: Failure, tensor: Node, problem: str) -> Fault | None:
+    """NumPy is handed a tensor that has a graph or lives on a GPU.
+
+    The fault is placed where the tensor is converted, or where it was put into the list that is.
+    """
+    steps = ".detach()" * bool(tensor.facts.requires_grad) + ".cpu()" * (
+        tensor.facts.device not in ("cpu", None)
+    )
+    site = context.expression_for(tensor, failure.stack)
+    if site is None and (kept := next(kept_at(context, {tensor}), None)):
+        site, steps = kept[0], ".item()" if tensor.facts.shape == () else steps
+    if site is None and not failure.stack:
+        return None
+    name = context.name_of(tensor, failure.stack)
+    return Fault(
+        site.span if site else failure.stack[0],
+        f"{name} {problem}, so NumPy cannot take it",
+        problem,
+        [fails_here(failure), note(tensor.stack, f"{name} is made here")],
+        [site and edits.fix(f"add `{steps}`", edits.append(site, steps), safety="safe")],
+        symptom(failure),
+    )

@@ -1,1 +1,0 @@
-"""What rules share: their declaration, provenance, wording and edits."""
