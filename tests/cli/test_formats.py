@@ -17,7 +17,7 @@ def outcome(tmp_path, monkeypatch):
     script = Source(str(tmp_path / "a b,c:d.py"), "x = 1\ny = 2\n")
     notes = Source.from_cells(str(tmp_path / "n.ipynb"), [(1, "x"), (3, "y")])
     span, in_cell = Span(script.path, 2, 1, 2, 2), Span(notes.path, 2, 1, 2, 2)
-    fix = Fix("rename", (Edit(span, "z"),))
+    fix = Fix("rewrite", "rename", (Edit(span, "z"),))
     findings = (
         Finding("shape-mismatch", "error", MESSAGE, span, related=(Related(in_cell, "here"),), fixes=(fix,)),
         Finding("unused-ignore", "hint", "stale", in_cell),

@@ -31,7 +31,7 @@ def test_a_finding_with_related_lines_and_fixes():
             Related(Span(PATH, 1, 9, 1, 16), "relu saves its output here"),
             Related(Span(os.path.abspath("main.py"), 21, 9, 21, 12), "backward() fails here"),
         ),
-        fixes=(Fix("clone `state`", (clone,), verified=True), Fix("use a mask", ())),
+        fixes=(Fix("copy", "clone `state`", (clone,), verified=True), Fix("rewrite", "use a mask", ())),
     )
     assert text_of(source, finding).splitlines() == [
         "error[some-rule]: `state` is overwritten",

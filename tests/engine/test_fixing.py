@@ -13,7 +13,7 @@ def edit(start, end, text, line=1, path=PATH):
 
 
 def safe(*edits):
-    return Fix("mend", edits, "safe")
+    return Fix("rewrite", "fix", edits, "safe")
 
 
 def finding(*fixes):
@@ -28,7 +28,7 @@ def applied(text, *fixes):
 def test_the_best_fix_that_is_safe_and_in_one_file_is_chosen():
     own = edit(1, 2, "y")
     two_files = safe(own, edit(1, 2, "y", path="/project/other.py"))
-    fixes = [Fix("guess", (own,)), two_files, safe(own), safe(edit(1, 2, "z"))]
+    fixes = [Fix("rewrite", "guess", (own,)), two_files, safe(own), safe(edit(1, 2, "z"))]
     assert safe_fixes([finding(*fixes)]) == {PATH: [safe(own)]}
 
 

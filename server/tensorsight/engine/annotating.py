@@ -25,5 +25,8 @@ def shape_comment(source: Source, views: Sequence[TensorView], line: int) -> Fix
         return None
     text = shapes[0][1] if len(shapes) == 1 else ", ".join(f"{name}: {shape}" for name, shape in shapes)
     return Fix(
-        f"insert the shape comment `# {text}`", (Edit(source.line_span(line).end, f"  # {text}"),), "safe"
+        "comment",
+        f"insert the shape comment `# {text}`",
+        (Edit(source.line_span(line).end, f"  # {text}"),),
+        "safe",
     )

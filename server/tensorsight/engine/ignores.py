@@ -38,7 +38,7 @@ def ignore_fix(source: Source, finding: Finding) -> Fix | None:
     nearby = [comment for comment in directives(source) if _covers(comment, finding.span)]
     for comment in nearby:
         if names := ignored_names(comment):
-            return Fix(title, (Edit(names[-1].span.end, f", {finding.rule}"),))
+            return Fix("comment", title, (Edit(names[-1].span.end, f", {finding.rule}"),))
     line = line_for_comment(source, finding.span.line)
     # `trace` and `args` would take the new comment for part of their argument.
     if line > len(source.lines) or any(
@@ -47,7 +47,7 @@ def ignore_fix(source: Source, finding: Finding) -> Fix | None:
         return None
     text = source.line(line)
     end = Span(source.path, line, len(text.rstrip()) + 1, line, len(text) + 1)
-    return Fix(title, (Edit(end, f"  # tensorsight: ignore[{finding.rule}]"),))
+    return Fix("comment", title, (Edit(end, f"  # tensorsight: ignore[{finding.rule}]"),))
 
 
 def _covers(comment: Directive, span: Span) -> bool:

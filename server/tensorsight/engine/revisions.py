@@ -38,7 +38,7 @@ class Revision:
 
     def explains(self, new: Finding) -> bool:
         """A fault that leads back to the edited text is more likely the fix's than the user's."""
-        spans = [new.span, *(item.span for item in new.related if not item.message.startswith("fails here"))]
+        spans = [new.span, *(item.span for item in new.related if item.role != "failure")]
         return not all(map(self._is_intact, spans))
 
     def followed_by(self, later: Sequence[Edit]) -> tuple[Edit, ...]:

@@ -138,8 +138,8 @@ class Verifier:
                     return None
                 if not at_new_place and trial.after.trace.progress == self.before.trace.progress:
                     return None
-                title = trial.fix.title if at_new_place else _retitled(trial.fix, item.fixes[0])
-                return replace(trial.fix, title=title, edits=combined)
+                fix = trial.fix if at_new_place else _overwritten(trial.fix, item.fixes[0])
+                return replace(fix, edits=combined)
         return None
 
     def _fresh(self, after: Outcome, revision: Revision) -> list[Finding]:
@@ -175,11 +175,16 @@ def _is_why_it_stopped(finding: Finding, trace: Trace) -> bool:
 
 
 def _is_alike(first: Fix, second: Fix) -> bool:
-    return first.title.split()[:2] == second.title.split()[:2]
+    """Whether one fix does at another place what the other does."""
+    # Both are `.to()`, and an op with no CUDA kernel takes either.
+    same_kind = first.kind == second.kind or {first.kind, second.kind} == {"cast", "move_to_device"}
+    # Expressions that begin alike, as `x[:, 0]` and `x[:, 1]` do, count as one subject.
+    return same_kind and first.subject.split()[:1] == second.subject.split()[:1]
 
 
-def _retitled(first: Fix, second: Fix) -> str:
-    """ "change 64 to 72" and then "change 72 to 96" are "change 64 to 96"."""
-    before, _, old = first.title.rpartition(" ")
-    new = second.title.rpartition(" ")[2]
-    return f"{before} {new}" if old.isdigit() and new.isdigit() else second.title
+def _overwritten(first: Fix, second: Fix) -> Fix:
+    """What two fixes of one place come to: 64 to 72 and then 72 to 96 are 64 to 96."""
+    if not (first.resize and second.resize):
+        return replace(second, safety=first.safety)
+    resize = first.resize._replace(new=second.resize.new)
+    return replace(first, title=f"{resize.lead} {resize.new}", resize=resize)

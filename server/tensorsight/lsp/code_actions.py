@@ -56,7 +56,7 @@ def _fix_all(session: Session, page: Page, findings: list[Finding]) -> Iterator[
     if safe := fixing.safe_fixes(findings).get(page.path):
         fixed, count = fixing.apply_fixes(page.source, safe)
         if count:
-            fix = Fix(f"apply all safe fixes ({count})", tuple(Shift(page.source, fixed).edits()))
+            fix = Fix("several", f"apply all safe fixes ({count})", tuple(Shift(page.source, fixed).edits()))
             yield _action(session, fix, _FIX_ALL)
 
 

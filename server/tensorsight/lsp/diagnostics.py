@@ -62,7 +62,7 @@ def _send(session: Session, uri: str, items: list[types.Diagnostic], version: in
 def diagnostic(session: Session, finding: Finding) -> types.Diagnostic:
     related = [
         types.DiagnosticRelatedInformation(location=session.location(span), message=message)
-        for span, message in finding.related
+        for span, message, _ in finding.related
     ]
     tag = _TAGS.get(finding.rule)
     accepted = session.client_has("text_document.publish_diagnostics.tag_support.value_set") or ()

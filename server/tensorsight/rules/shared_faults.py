@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensorsight.core.evidence import Failure, Node
+from tensorsight.core.findings import FixKind
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries.failures import symptom
@@ -25,11 +26,12 @@ def numpy_conversion_fault(context: Context, failure: Failure, tensor: Node, pro
     if site is None and not failure.stack:
         return None
     name = context.name_of(tensor, failure.stack)
+    kind: FixKind = "move_to_device" if steps == ".cpu()" else "detach"
     return Fault(
         site.span if site else failure.stack[0],
         f"{name} {problem}, so NumPy cannot take it",
         problem,
         [fails_here(failure), note(tensor.stack, f"{name} is made here")],
-        [site and edits.fix(f"add `{steps}`", edits.append(site, steps), safety="safe")],
+        [site and edits.fix(kind, f"add `{steps}`", edits.append(site, steps), safety="safe", subject=steps)],
         symptom(failure),
     )

@@ -68,7 +68,7 @@ def unused_names(
             message = f"there is no `{name.text}` finding on this line{_placement(source, comment)}"
             yield Fault(name.span, message, "unused", fixes=[removal])
         elif name in meant:
-            spelling = Fix(f"write `{meant[name]}`", (Edit(name.span, meant[name]),))
+            spelling = Fix("comment", f"write `{meant[name]}`", (Edit(name.span, meant[name]),))
             message = f"unknown rule `{name.text}` (did you mean `{meant[name]}`?)"
             yield Fault(name.span, message, "unknown", fixes=[spelling, replace(removal, safety="review")])
         else:
@@ -87,7 +87,7 @@ def _without_name(names: list[Name], name: Name, kept: list[Name]) -> Fix:
         span = name.span._replace(column=names[at - 1].span.end_column)
     else:
         span = name.span._replace(end_column=names[at + 1].span.column)
-    return Fix(f"remove `{name.text}` from the comment", (Edit(span, ""),), "safe")
+    return Fix("comment", f"remove `{name.text}` from the comment", (Edit(span, ""),), "safe")
 
 
 def _without_comment(source: Source, comment: Directive) -> Fix:
@@ -100,4 +100,4 @@ def _without_comment(source: Source, comment: Directive) -> Fix:
         span = Span(path, line, len(before) + 1, line, len(text) + 1)
     else:
         span = Span(path, line - 1, len(source.line(line - 1)) + 1, line, len(text) + 1)
-    return Fix("remove the comment", (Edit(span, ""),), "safe")
+    return Fix("comment", "remove the comment", (Edit(span, ""),), "safe")

@@ -16,7 +16,8 @@ def headline(failure: Failure) -> str:
 
 
 def fails_here(failure: Failure) -> Related | None:
-    return note(failure.stack, f"fails here: {headline(failure)}" if failure.message else "fails here")
+    message = f"fails here: {headline(failure)}" if failure.message else "fails here"
+    return Related(failure.stack[0], message, "failure") if failure.stack else None
 
 
 def op_title(call: Node) -> str:

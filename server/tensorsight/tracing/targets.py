@@ -74,4 +74,4 @@ def pin(file: ParsedFile, name: str, call: str) -> Fix | None:
     line = min(item.lineno for item in (node, *node.decorator_list))
     start = file.source.line_span(line).start
     comment = f"# tensorsight: trace {call}{file.source.newline}{file.source.line(line)[: start.column - 1]}"
-    return Fix("pin the traced call as a comment", (Edit(start, comment),), "safe")
+    return Fix("comment", "pin the traced call as a comment", (Edit(start, comment),), "safe")

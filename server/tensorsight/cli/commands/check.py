@@ -38,7 +38,7 @@ def run(options: argparse.Namespace) -> ExitStatus:
         problems = {path: engine.problems(path) for path in paths if path not in skipped}
         for path, reason in skipped.items():
             tell_once(f"{relative(path)}: {reason}")
-        for span, message in chain(*problems.values()):
+        for span, message, _ in chain(*problems.values()):
             tell_once(f"{sources.place(span)}: {message}")
         return Outcome(
             in_order(findings),

@@ -34,7 +34,7 @@ def _annotation(finding: Finding, sources: Sources) -> str:
             properties |= {"col": span.column, "endColumn": span.end_column}
     properties["title"] = f"tensorsight ({finding.rule})"
     parts = [f"{place}: {finding.message}"]
-    parts += [f"{sources.place(other)}: {message}" for other, message in finding.related]
+    parts += [f"{sources.place(other)}: {message}" for other, message, _ in finding.related]
     parts += [f"fix: {fix.title}" for fix in finding.fixes[:1]]
     return _command(_COMMANDS[finding.severity], properties, "\n".join(parts))
 

@@ -46,7 +46,7 @@ def _finding(finding: Finding, sources: Sources) -> dict[str, Any]:
         "origin": finding.origin,
         "follows": finding.follows and _span(finding.follows, sources),
         **_span(finding.span, sources),
-        "related": [{**_span(span, sources), "message": message} for span, message in finding.related],
+        "related": [{**_span(span, sources), "message": message} for span, message, _ in finding.related],
         "fixes": [_fix(fix, sources) for fix in finding.fixes],
     }
 

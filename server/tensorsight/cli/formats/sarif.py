@@ -64,7 +64,7 @@ def _result(finding: Finding, sources: Sources) -> _Object:
         "locations": [_location(finding.span, sources)],
         "relatedLocations": [
             {"id": number, **_location(span, sources), "message": said(span, message)}
-            for number, (span, message) in enumerate(finding.related)
+            for number, (span, message, _) in enumerate(finding.related)
         ],
         "fixes": [
             _fix(fix) for fix in finding.fixes if not any(sources[edit.span.path].cells for edit in fix.edits)

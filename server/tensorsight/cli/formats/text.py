@@ -43,9 +43,9 @@ def _finding(finding: Finding, sources: Sources) -> Iterator[Line]:
     yield _pointer(finding.span, "", sources)
     nearby = [related for related in finding.related if _is_near(related.span, finding.span, sources)]
     marks = [drawing.Mark(finding.span, "^", finding.label, style)]
-    marks += [drawing.Mark(span, "-", message, "blue") for span, message in nearby]
+    marks += [drawing.Mark(span, "-", message, "blue") for span, message, _ in nearby]
     yield from drawing.snippet(sources[finding.span.path], marks)
-    yield from (_pointer(*related, sources) for related in finding.related if related not in nearby)
+    yield from (_pointer(item.span, item.message, sources) for item in finding.related if item not in nearby)
     if finding.fixes:
         best, *others = finding.fixes
         yield [(f"fix{_standing(best)}", "bold green"), f": {best.title}"]

@@ -45,8 +45,13 @@ def check(context: Context) -> Iterator[Fault]:
         site = Site(file, call)
         if reached(context, "torch", (2, 1)) and not is_guarded(site):
             fixes = [
-                edits.fix("pass `use_reentrant=False`", edits.set_keyword(site, "use_reentrant", "False")),
                 edits.fix(
+                    "set_keyword",
+                    "pass `use_reentrant=False`",
+                    edits.set_keyword(site, "use_reentrant", "False"),
+                ),
+                edits.fix(
+                    "set_keyword",
                     "keep the reentrant variant",
                     edits.set_keyword(site, "use_reentrant", "True"),
                     safety="safe",

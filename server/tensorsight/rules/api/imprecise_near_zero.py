@@ -75,7 +75,11 @@ def _sibling(site: Site, name: str) -> tuple[str, list[Edit]]:
 
 
 def _fault(site: Site, better: str, text: str, imports: list[Edit]) -> Fault:
-    fix = None if "#" in site.text else edits.fix(f"use `{better}`", edits.replace(site, text), imports)
+    fix = (
+        None
+        if "#" in site.text
+        else edits.fix("replace_call", f"use `{better}`", edits.replace(site, text), imports)
+    )
     message = f"{site.quoted('this')} loses precision near zero, and `{better}` does not"
     return Fault(site.span, message, f"use {better}", fixes=[fix])
 

@@ -33,5 +33,5 @@ def check(context: Context) -> Iterator[Fault]:
         if name in _SUBPACKAGES and isinstance(alias, ast.alias):
             if (alias.name, alias.asname) == (name, _SUBPACKAGES[name]):
                 site, shorter = Site(file, alias), f"from torchvision import {alias.asname}"
-                fix = edits.fix(f"write `{shorter}`", move_import(site, name), safety="safe")
+                fix = edits.fix("rewrite", f"write `{shorter}`", move_import(site, name), safety="safe")
                 yield Fault(site.span, f"`{shorter}` says the same", "repeats the name", fixes=[fix])

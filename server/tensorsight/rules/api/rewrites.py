@@ -18,15 +18,17 @@ def replacement_fix(mention: Mention) -> Fix | None:
     title = f"use `{change.replacement}`"
     if change.drop_in and isinstance(site.node, ast.alias):
         moved = move_import(site, change.replacement + name.removeprefix(change.name))
-        return edits.fix(title, moved, safety=change.drop_in)
+        return edits.fix("replace_call", title, moved, safety=change.drop_in)
     if change.drop_in:
         text, imports = _spell(mention)
-        return edits.fix(title, edits.replace(site, text), imports, safety=change.drop_in)
+        return edits.fix("replace_call", title, edits.replace(site, text), imports, safety=change.drop_in)
     given = _arguments(mention)
     if call is None or given is None or "#" in site.to(call).text:
         return None
     form = next((form for form in change.forms if _fits(form, given)), None)
-    return form and edits.fix(title, _rewrite(mention, site.to(call), form, given), safety=form.safety)
+    return form and edits.fix(
+        "replace_call", title, _rewrite(mention, site.to(call), form, given), safety=form.safety
+    )
 
 
 def move_import(site: Site, new_name: str) -> Edits | None:

@@ -61,12 +61,20 @@ def _explain(context: Context, failure: Failure, user: Node, stale: Node) -> Fau
         is_loss = stale.facts.shape == ()
         late = common_level(context, (statement.span,), failure.stack) if is_loss else None
         fix = edits.insert_after(late[1] if late else statement, f"{text} = {detached}")
-        fixes = [edits.fix(f"detach `{text}` between steps", fix)]
+        fixes = [edits.fix("detach", f"detach `{text}` between steps", fix, subject=f"`{text}`")]
         if context.values_at(target.span) and (
             used := context.expression_for(stale, (statement.span,))
             or context.expression_for(stale, user.stack)
         ):
-            fixes.insert(0, edits.fix(f"detach `{text}` from the last step", edits.append(used, ".detach()")))
+            fixes.insert(
+                0,
+                edits.fix(
+                    "detach",
+                    f"detach `{text}` from the last step",
+                    edits.append(used, ".detach()"),
+                    subject=f"`{text}`",
+                ),
+            )
         message = f"`{text}` carries the last step's graph into this one, and that graph has been freed"
         return Fault(statement.span, message, "carried between steps", fixes=fixes)
     uses = [
@@ -74,14 +82,22 @@ def _explain(context: Context, failure: Failure, user: Node, stale: Node) -> Fau
         for depth in range(len(user.stack))
         if (site := context.expression_for(stale, user.stack[depth:]))
     ]
-    detach = edits.fix(f"detach {name} here", edits.append(uses[-1], ".detach()")) if uses else None
+    detach = (
+        edits.fix("detach", f"detach {name} here", edits.append(uses[-1], ".detach()"), subject=name)
+        if uses
+        else None
+    )
     backwards = [event for event in context.training.of_kind("backward") if event.stack != failure.stack]
     level = common_level(context, stale.stack, failure.stack)
     loop = level and enclosing(level[1], *LOOPS)
     if level and loop and not loop.span.contains(level[0].span):
         first = loop.to(getattr(loop.node, "body")[0])  # noqa: B009
         fixes = [
-            edits.fix("compute it in every step", edits.move_statement(level[0], first, after=False)),
+            edits.fix(
+                "move_statement",
+                "compute it in every step",
+                edits.move_statement(level[0], first, after=False),
+            ),
             detach,
         ]
         message = f"{name} is computed once, but its graph is freed by the loop's first backward"
@@ -92,7 +108,9 @@ def _explain(context: Context, failure: Failure, user: Node, stale: Node) -> Fau
         return None
     earlier = context.site(backwards[-1].stack[0])
     retain = edits.fix(
-        "keep the graph in the first backward", edits.set_keyword(earlier, "retain_graph", "True")
+        "set_keyword",
+        "keep the graph in the first backward",
+        edits.set_keyword(earlier, "retain_graph", "True"),
     )
     later = context.training.events[
         len(context.training.events) - context.training.events[::-1].index(backwards[-1]) :

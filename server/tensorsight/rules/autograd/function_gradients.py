@@ -100,7 +100,9 @@ def _has_float_output(forward: Function) -> bool:
 
 def _too_few(site: Site, count: int, needed: int) -> Fault:
     last = site.to(parts_of(site.node)[-1]) if isinstance(site.node, ast.expr) else site
-    fix = edits.fix("return None for the other arguments", [Edit(last.span.end, ", None" * (needed - count))])
+    fix = edits.fix(
+        "rewrite", "return None for the other arguments", [Edit(last.span.end, ", None" * (needed - count))]
+    )
     message = f"`backward` returns {count} of the {needed} gradients that `forward`'s arguments need"
     return Fault(site.span, message, "too few gradients", fixes=[fix])
 
@@ -157,7 +159,11 @@ def _misfit(context: Context, wanted: Node, given: Node) -> Fault | None:
     for other, node in tensors_in_scope(context, site):
         if node.facts.shape == shape and product(own) == product(shape):
             fixes.append(
-                edits.fix(f"give it the shape of `{other}`", edits.append(site, f".reshape({other}.shape)"))
+                edits.fix(
+                    "reshape",
+                    f"give it the shape of `{other}`",
+                    edits.append(site, f".reshape({other}.shape)"),
+                )
             )
     message = (
         f"{name} is {shape_text(own)}, but the argument that it is the gradient of is {shape_text(shape)}"

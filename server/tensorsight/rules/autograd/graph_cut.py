@@ -165,7 +165,7 @@ def _fault(
         mode = gradient_mode_at(context, cut.stack, "no_grad") or gradient_mode_at(
             context, cut.stack, "inference_mode"
         )
-        fix = mode and edits.fix("compute with gradients", edits.rename(mode, "enable_grad"))
+        fix = mode and edits.fix("set_mode", "compute with gradients", edits.rename(mode, "enable_grad"))
         message = f"the model runs with gradients off, so {effect}"
         return Fault((mode or site).span, message, "no graph is built", related, [fix], ending, severity)
     reason = _REASONS.get(cut.op, f"gives {cut.facts.dtype or 'values'} with no gradient")
@@ -186,13 +186,19 @@ def _fixes(context: Context, cut: Node, site: Site) -> Iterator[Fix | None]:
     ):
         stack, imports = spell(site.file, "torch.stack")
         yield edits.fix(
-            "join the tensors with `stack`", edits.replace(site, f"{stack}({site.to(data).text})"), imports
+            "replace_call",
+            "join the tensors with `stack`",
+            edits.replace(site, f"{stack}({site.to(data).text})"),
+            imports,
         )
     elif source and cut.op in ("item", "detach", "data", "tensor"):
         rewrapped = isinstance(outer, ast.Call) and called_name(outer) in ("tensor", "Variable")
         target = site.to(outer) if outer and rewrapped else site
         yield edits.fix(
-            f"use {source.quoted('the tensor')} itself", edits.replace(target, edits.atom(source))
+            "keep_gradient",
+            f"use {source.quoted('the tensor')} itself",
+            edits.replace(target, edits.atom(source)),
+            subject=source.quoted(""),
         )
     elif source and cut.op == "argmax" and type(dim := cut.option("dim", "1")) is int:
         arange, imports = spell(site.file, "torch.arange")
@@ -201,5 +207,8 @@ def _fixes(context: Context, cut: Node, site: Site) -> Iterator[Fix | None]:
         expected = f"({scores}.softmax({dim}).movedim({dim}, -1) @ {positions})"
         if isinstance(source.node, ast.Name) and not cut.option("keepdim"):
             yield edits.fix(
-                "use the expected position, which has a gradient", edits.replace(site, expected), imports
+                "keep_gradient",
+                "use the expected position, which has a gradient",
+                edits.replace(site, expected),
+                imports,
             )

@@ -54,6 +54,11 @@ def check(context: Context) -> Iterator[Fault]:
             f"{context.name_of(made)} is made under `inference_mode`, and then used in training",
             "its tensors cannot be trained with",
             [note(made.stack, "made here"), fails_here(failure)],
-            [mode and edits.fix("use `no_grad` instead", edits.rename(mode, "no_grad"), safety="safe")],
+            [
+                mode
+                and edits.fix(
+                    "set_mode", "use `no_grad` instead", edits.rename(mode, "no_grad"), safety="safe"
+                )
+            ],
             symptom(failure),
         )

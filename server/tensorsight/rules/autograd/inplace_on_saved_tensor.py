@@ -113,15 +113,24 @@ def _write_fixes(context: Context, overwrite: Overwrite, first: Overwrite) -> It
         name = start.to(target).text
         if not _is_rewritten_in_loop(overwrite):
             yield edits.fix(
-                f"clone `{name}` before the write", edits.insert_before(start, f"{name} = {name}.clone()")
+                "copy",
+                f"clone `{name}` before the write",
+                edits.insert_before(start, f"{name} = {name}.clone()"),
+                subject=f"`{name}`",
             )
     saver, saved = overwrite.saver, overwrite.saved
     if saved.stack != saver.stack and (operand := context.expression_for(saved, saver.stack)):
         yield edits.fix(
-            f"give {saver.op} a copy of {operand.quoted()}", edits.append(operand, ".clone()"), safety="safe"
+            "copy",
+            f"give {saver.op} a copy of {operand.quoted()}",
+            edits.append(operand, ".clone()"),
+            safety="safe",
+            subject=saver.op,
         )
     elif saver.stack and isinstance((result := context.site(saver.stack[0])).node, ast.expr):
-        yield edits.fix(f"clone the result of {saver.op}", edits.append(result, ".clone()"), safety="safe")
+        yield edits.fix(
+            "copy", f"clone the result of {saver.op}", edits.append(result, ".clone()"), safety="safe"
+        )
 
 
 def _is_view_of(written: Node, saved: Node) -> bool:
@@ -149,9 +158,19 @@ def _out_of_place(site: Site) -> Fix | None:
             is_tight = edits.atom(value) == value.text or isinstance(value.node, ast.Constant)
             is_term = isinstance(getattr(value.node, "op", None), ast.Mult | ast.Div | ast.MatMult | ast.Pow)
             grouped = [] if is_tight or (is_term and symbol in "+-") else edits.wrap(value, "(", ")")
-            return edits.fix(f"write `{name} = {name} {symbol} ...` instead", [Edit(gap, operator), *grouped])
+            return edits.fix(
+                "out_of_place",
+                f"write `{name} = {name} {symbol} ...` instead",
+                [Edit(gap, operator), *grouped],
+                subject=name,
+            )
         case ast.Call() if flag := _inplace_flag(site.node):
-            return edits.fix("turn `inplace` off", edits.replace(site.to(flag), "False"))
+            return edits.fix(
+                "out_of_place",
+                "turn `inplace` off",
+                edits.replace(site.to(flag), "False"),
+                subject="inplace=",
+            )
         case ast.Call(func=ast.Attribute(value=target, attr=name)) if name.endswith("_"):
             if name in _WITHOUT_COPYING_TWIN:
                 return None
@@ -161,7 +180,11 @@ def _out_of_place(site: Site) -> Fix | None:
                     return None
                 rebind = [Edit(site.span.start, f"{site.to(target).text} = ")]
             return edits.fix(
-                f"use `{name[:-1]}`, which makes a new tensor", rebind, edits.rename(site, name[:-1])
+                "out_of_place",
+                f"use `{name[:-1]}`, which makes a new tensor",
+                rebind,
+                edits.rename(site, name[:-1]),
+                subject=f".{name}",
             )
     return None
 
@@ -187,7 +210,10 @@ def _step_fixes(context: Context, overwrite: Overwrite) -> Iterator[Fix | None]:
             if made_before and overwrite.saver in source.ancestry() and level:
                 if carrier := context.expression_for(source, (level,)):
                     yield edits.fix(
-                        f"detach {carrier.quoted()} for the later loss", edits.append(carrier, ".detach()")
+                        "detach",
+                        f"detach {carrier.quoted()} for the later loss",
+                        edits.append(carrier, ".detach()"),
+                        subject=carrier.quoted(""),
                     )
     if overwrite.backward and called_name(step.node) == "step":
         later = context.site(overwrite.backward[0])
@@ -195,4 +221,6 @@ def _step_fixes(context: Context, overwrite: Overwrite) -> Iterator[Fix | None]:
             step.statement.node
         ):
             moved = edits.insert_after(later, step.statement.text)
-            yield edits.fix("step after the later backward", edits.delete_statement(step), moved)
+            yield edits.fix(
+                "move_statement", "step after the later backward", edits.delete_statement(step), moved
+            )

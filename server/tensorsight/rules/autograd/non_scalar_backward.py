@@ -50,6 +50,6 @@ def check(context: Context) -> Iterator[Fault]:
             f"{name} is {loss.facts.brief()}, but backward needs one number",
             "one value for each element",
             [fails_here(failure), note(made.stack, "the loss is computed here")],
-            [used and edits.fix("take the mean before backward", edits.append(used, ".mean()"))],
+            [used and edits.fix("add_op", "take the mean before backward", edits.append(used, ".mean()"))],
             symptom(failure),
         )

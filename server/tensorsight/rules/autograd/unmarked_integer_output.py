@@ -62,4 +62,6 @@ def check(context: Context) -> Iterator[Fault]:
                     site, f"{forward.args.args[0].arg}.mark_non_differentiable({site.text})"
                 )
                 message = f"`{site.text}` holds integers, and is not marked as having no gradient"
-                yield Fault(site.span, message, fixes=[edits.fix("mark it", mark, safety="safe")])
+                yield Fault(
+                    site.span, message, fixes=[edits.fix("insert_statement", "mark it", mark, safety="safe")]
+                )

@@ -72,4 +72,4 @@ def _guarded(site: Site, items: Site, earlier: Node) -> Fix | None:
     if facts.device not in ("cpu", None):
         return None
     guard = edits.operate(site, f" if {items.text} else {module}.empty({', '.join(arguments)})")
-    return edits.fix("give an empty tensor for an empty list", guard, imports)
+    return edits.fix("rewrite", "give an empty tensor for an empty list", guard, imports)

@@ -75,6 +75,6 @@ def check(context: Context) -> Iterator[Fault]:
             message,
             "fails here",
             (),
-            [edits.fix("look it up by position", by_position)],
+            [edits.fix("index", "look it up by position", by_position)],
             symptom(failure),
         )

@@ -48,12 +48,14 @@ def check(context: Context) -> Iterator[Fault]:
         parent, unpacked = site.file.parent(site.node), None
         if isinstance(parent, ast.Assign) and isinstance(parent.targets[0], ast.Name):
             rest = ", _" if call.option("length") == 2 else ", *_"
-            unpacked = edits.fix("unpack the result", edits.wrap(site.to(parent.targets[0]), "", rest)[1:])
+            unpacked = edits.fix(
+                "rewrite", "unpack the result", edits.wrap(site.to(parent.targets[0]), "", rest)[1:]
+            )
         yield Fault(
             site.span,
             f"{title} returns a tuple of {call.option('length')}, which is then used as a tensor",
             "returns a tuple",
             [fails_here(failure), note(layer.stack, "the layer is built here")],
-            [unpacked, edits.fix("take its first item", edits.append(site, "[0]"))],
+            [unpacked, edits.fix("index", "take its first item", edits.append(site, "[0]"))],
             symptom(failure),
         )

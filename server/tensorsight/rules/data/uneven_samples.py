@@ -88,5 +88,9 @@ def _padded(loader: Site) -> Fix | None:
     text = (_PADDING.format(torch=module) + "\n\n").replace("\n", file.source.newline)
     definition = [Edit(Span(file.path, line, 1, line, 1), text)]
     return edits.fix(
-        "pad each batch with zeros", imports, definition, edits.set_keyword(loader, "collate_fn", "pad_batch")
+        "set_keyword",
+        "pad each batch with zeros",
+        imports,
+        definition,
+        edits.set_keyword(loader, "collate_fn", "pad_batch"),
     )

@@ -57,8 +57,10 @@ def check(context: Context) -> Iterator[Fault]:
             for value, span in zip(kept, places, strict=True)
         ]
         fixes = [
-            edits.fix("leave the data on the CPU in the worker", *stay),
-            edits.fix("load in the main process", edits.set_keyword(loader, "num_workers", "0")),
+            edits.fix("move_to_device", "leave the data on the CPU in the worker", *stay),
+            edits.fix(
+                "set_keyword", "load in the main process", edits.set_keyword(loader, "num_workers", "0")
+            ),
         ]
         related = [
             Related(built, "the workers are asked for here"),

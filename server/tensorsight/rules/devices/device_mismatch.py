@@ -68,7 +68,9 @@ def _stale_state(context: Context, failure: Failure) -> Fault | None:
         return None
     site = context.site(move.stack[0])
     fix = edits.fix(
-        "let the state follow", edits.insert_after(site, f"{name}.load_state_dict({name}.state_dict())")
+        "insert_statement",
+        "let the state follow",
+        edits.insert_after(site, f"{name}.load_state_dict({name}.state_dict())"),
     )
     message = f"the model moves here, but the state that `{name}` already has stays on the CPU"
     return Fault(
@@ -92,7 +94,9 @@ def _explain(context: Context, failure: Failure, call: Node, stray: Node, device
         return Fault(stored.span, message, "not a buffer", fixes=[as_buffer(stored), at_use])
     site = context.site(origin.stack[0]) if origin.stack else None
     if site and origin.op in MOVES:
-        fix = edits.fix("move it to the other side's device", _redirected(context, site, device))
+        fix = edits.fix(
+            "move_to_device", "move it to the other side's device", _redirected(context, site, device)
+        )
         return Fault(
             site.span,
             f"{name} is moved to {where}, and {meets}",
@@ -152,7 +156,12 @@ def _entry(context: Context, path: list[Node], stack: Stack) -> Site | None:
 
 def _moved(context: Context, site: Site, device: str) -> Fix | None:
     expression = device_expression(context, site, device)
-    return edits.fix(f"move {site.quoted('it')} to `{expression}`", edits.append(site, f".to({expression})"))
+    return edits.fix(
+        "move_to_device",
+        f"move {site.quoted('it')} to `{expression}`",
+        edits.append(site, f".to({expression})"),
+        subject=site.quoted(""),
+    )
 
 
 def _redirected(context: Context, site: Site, device: str) -> list[Edit] | None:
@@ -165,4 +174,4 @@ def _created_on(site: Site, expression: str) -> Fix | None:
     """Its twins in the same statement, such as the other half of an LSTM's state, go with it."""
     calls = [site.to(node) for node in ast.walk(site.statement.node) if isinstance(node, ast.Call)]
     twins = [edits.set_keyword(call, "device", expression) for call in calls if call.text == site.text]
-    return edits.fix(f"create it on `{expression}`", *twins)
+    return edits.fix("move_to_device", f"create it on `{expression}`", *twins, subject="device=")

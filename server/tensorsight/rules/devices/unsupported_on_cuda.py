@@ -50,8 +50,10 @@ def _fault(context: Context, failure: Failure, call: Node) -> Fault:
     ]
     casts = [cast(place, "float32") for place in places] if first.facts.dtype != "float32" else []
     fixes = [
-        edits.combined("compute it in float32", *casts),
-        edits.fix("compute it on the CPU", *(edits.append(place, ".cpu()") for place in places)),
+        edits.combined("cast", "compute it in float32", *casts),
+        edits.fix(
+            "move_to_device", "compute it on the CPU", *(edits.append(place, ".cpu()") for place in places)
+        ),
     ]
     made = note(last_placed(dtype_path(first)).stack, f"{first.facts.dtype} from here")
     message = f"{op_title(call)} takes {first.facts.dtype} on the CPU, but not on CUDA"

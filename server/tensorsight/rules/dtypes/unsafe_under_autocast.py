@@ -48,6 +48,7 @@ def check(context: Context) -> Iterator[Fault]:
             made = producer(call.inputs[0])
             sigmoid = definition_of(context, made) if made.op == "sigmoid" else None
             fix = edits.combined(
+                "replace_call",
                 "take the loss of the raw scores",
                 use_logits_loss(site),
                 sigmoid and remove_activation(context, made, sigmoid),

@@ -27,7 +27,11 @@ def use_logits_loss(site: Site) -> Fix | None:
         site.file, f"torch.nn.{twin}" if twin[0].isupper() else f"torch.nn.functional.{twin}"
     )
     return edits.fix(
-        f"use `{twin}`, which takes raw scores", edits.replace(site.to(site.node.func), name), imports
+        "replace_call",
+        f"use `{twin}`, which takes raw scores",
+        edits.replace(site.to(site.node.func), name),
+        imports,
+        subject=twin,
     )
 
 
@@ -35,10 +39,10 @@ def remove_activation(context: Context, activation: Node, site: Site) -> Fix | N
     title, parent = f"remove the {activation.op}", site.file.parent(site.node)
     if activation.layer and activation.layer.from_torch:
         if isinstance(parent, ast.Call) and parent.args[1:] and parent.args[-1] is site.node:
-            return edits.fix(title, edits.remove_argument(site.to(parent), parent.args[-1]))
+            return edits.fix("remove", title, edits.remove_argument(site.to(parent), parent.args[-1]))
         name, imports = spell(site.file, "torch.nn.Identity")
-        return edits.fix(title, edits.replace(site, f"{name}()"), imports)
+        return edits.fix("remove", title, edits.replace(site, f"{name}()"), imports)
     scores = context.expression_for(activation.inputs[0], activation.stack) if activation.inputs else None
     if scores and isinstance(parent, ast.Assign) and ast.unparse(parent.targets[0]) == scores.text:
-        return edits.fix(title, edits.delete_statement(site))
-    return scores and edits.fix(title, edits.replace(site, edits.atom(scores)))
+        return edits.fix("remove", title, edits.delete_statement(site))
+    return scores and edits.fix("remove", title, edits.replace(site, edits.atom(scores)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
-from tensorsight.core.findings import Fix, Safety
+from tensorsight.core.findings import Fix, FixKind, Resize, Safety
 from tensorsight.core.source import Edit, Span
 from tensorsight.rules.context import Site
 
@@ -14,15 +14,23 @@ Edits = list[Edit]
 _ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.List, ast.Dict, ast.ListComp)
 
 
-def fix(title: str, *parts: Iterable[Edit] | None, safety: Safety = "review") -> Fix | None:
+def fix(
+    kind: FixKind,
+    title: str,
+    *parts: Iterable[Edit] | None,
+    safety: Safety = "review",
+    subject: str = "",
+    resize: Resize | None = None,
+) -> Fix | None:
     """A fix, or None if one of its parts could not be made."""
     if any(part is None for part in parts):
         return None
-    return Fix(title, tuple(dict.fromkeys(edit for part in parts for edit in part or ())), safety)
+    edits = tuple(dict.fromkeys(edit for part in parts for edit in part or ()))
+    return Fix(kind, title, edits, safety, subject=subject, resize=resize)
 
 
-def combined(title: str, *fixes: Fix | None) -> Fix | None:
-    return fix(title, *(part.edits if part else None for part in fixes))
+def combined(kind: FixKind, title: str, *fixes: Fix | None) -> Fix | None:
+    return fix(kind, title, *(part.edits if part else None for part in fixes))
 
 
 def replace(site: Site, text: str) -> Edits:

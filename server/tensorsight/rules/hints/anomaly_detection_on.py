@@ -47,7 +47,7 @@ def check(context: Context) -> Iterator[Fault]:
             is_on = isinstance(mode, ast.Constant) and bool(mode.value)
         if is_on and _runs_always(context, site):
             alone = isinstance(statement.node, ast.Expr)
-            fix = edits.fix("remove it", edits.delete_statement(site)) if alone else None
+            fix = edits.fix("remove", "remove it", edits.delete_statement(site)) if alone else None
             yield Fault(
                 site.span,
                 "anomaly detection is always on, and slows every step",

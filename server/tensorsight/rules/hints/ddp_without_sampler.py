@@ -68,4 +68,4 @@ def _add_sampler(site: Site, call: ast.Call) -> Fix | None:
         return None
     sampler, imports = spell(site.file, "torch.utils.data.DistributedSampler")
     change = edits.replace(site.to(shuffle), f"sampler={sampler}({site.to(dataset).text})")
-    return edits.fix("shuffle with a `DistributedSampler`", change, imports)
+    return edits.fix("set_keyword", "shuffle with a `DistributedSampler`", change, imports)

@@ -71,7 +71,10 @@ def check(context: Context) -> Iterator[Fault]:
                 [Related(switch.span, "`eval()` does not switch autograd off")],
                 [
                     edits.fix(
-                        "run it under `no_grad`", edits.enclose(step, step, f"with {no_grad}():"), imports
+                        "set_mode",
+                        "run it under `no_grad`",
+                        edits.enclose(step, step, f"with {no_grad}():"),
+                        imports,
                     )
                 ],
             )

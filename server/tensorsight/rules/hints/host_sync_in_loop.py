@@ -69,5 +69,9 @@ def check(context: Context) -> Iterator[Fault]:
             f"{site.quoted('this call')} makes every training step wait for the GPU",
             "waits for the GPU",
             [Related(other.span, "this waits too") for other, _ in others],
-            [edits.fix("keep the sum on the device", edits.rename(site, "detach")) if is_summed else None],
+            [
+                edits.fix("replace_call", "keep the sum on the device", edits.rename(site, "detach"))
+                if is_summed
+                else None
+            ],
         )

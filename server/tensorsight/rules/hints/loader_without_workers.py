@@ -49,5 +49,8 @@ def check(context: Context) -> Iterator[Fault]:
         )
         message = "this DataLoader has no workers, so the GPU waits while each batch is loaded"
         yield Fault(
-            site.to(call.func).span, message, "no workers", fixes=[edits.fix("use four workers", change)]
+            site.to(call.func).span,
+            message,
+            "no workers",
+            fixes=[edits.fix("set_keyword", "use four workers", change)],
         )

@@ -73,7 +73,12 @@ def check(context: Context) -> Iterator[Fault]:
             "one order for all epochs",
             [Related(header(site.to(loop)), "the epochs run here")],
             [
-                edits.fix(f"call `{line}`", edits.insert_before(site.to(loop.body[0]), line))
+                edits.fix(
+                    "insert_statement",
+                    f"call `{line}`",
+                    edits.insert_before(site.to(loop.body[0]), line),
+                    subject=line,
+                )
                 if can_fix
                 else None
             ],

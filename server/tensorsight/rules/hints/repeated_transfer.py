@@ -59,7 +59,9 @@ def check(context: Context) -> Iterator[Fault]:
                     ):
                         continue
                     hoisted = edits.insert_before(loop, f"{name} = {site.text}")
-                    fix = edits.fix("move it once, before the loop", hoisted, edits.replace(site, name))
+                    fix = edits.fix(
+                        "move_statement", "move it once, before the loop", hoisted, edits.replace(site, name)
+                    )
                     message = (
                         f"`{name}` does not change in the loop, and is copied to the device on every step"
                     )

@@ -66,6 +66,7 @@ def check(context: Context) -> Iterator[Fault]:
                     [Related(count.span, "the optimizer steps this rarely")],
                     [
                         edits.fix(
+                            "scale_values",
                             f"divide the loss by `{count.text}`",
                             edits.operate(site.to(loss), f" / {divisor}"),
                         )

@@ -50,7 +50,7 @@ def check(context: Context) -> Iterator[Fault]:
     before = [item for item in loop.file.tree.body if item.lineno < loop.span.line]
     last = next((item for item in reversed(before) if isinstance(item, ast.Import | ast.ImportFrom)), None)
     seeding = edits.insert_after(loop.to(last), "", f"{seed}(0)") if last else None
-    fix = edits.fix("seed torch after the imports", seeding, imports)
+    fix = edits.fix("insert_statement", "seed torch after the imports", seeding, imports)
     yield Fault(
         header(loop),
         "nothing in this script seeds torch, so its runs cannot be repeated",

@@ -82,5 +82,5 @@ def _fault(context: Context, node: Node, layer: Layer) -> Fault:
         f"but the {shape[0]} are the samples",
         "not batch first",
         [note(node.stack, "it runs here")],
-        [edits.fix("pass `batch_first=True`", edits.set_keyword(site, "batch_first", "True"))],
+        [edits.fix("set_keyword", "pass `batch_first=True`", edits.set_keyword(site, "batch_first", "True"))],
     )

@@ -79,6 +79,6 @@ def _fault(context: Context, failure: Failure, node: Node) -> Fault | None:
         f"a sample has {width} values, not {after[1]}",
         f"the batch becomes {after[0]}",
         [fails_here(failure)],
-        [edits.combined(f"use the width {width} here and in the next layer", *parts)],
+        [edits.combined("resize", f"use the width {width} here and in the next layer", *parts)],
         symptom(failure),
     )

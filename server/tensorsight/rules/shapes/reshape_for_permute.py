@@ -57,7 +57,9 @@ def check(context: Context) -> Iterator[Fault]:
             continue
         kept = used or receiver(site)
         call = reorder_call(order)
-        fix = kept and edits.fix(f"use `{call}`", edits.replace(site, edits.atom(kept) + call))
+        fix = kept and edits.fix(
+            "reorder_axes", f"use `{call}`", edits.replace(site, edits.atom(kept) + call), subject=call
+        )
         name = kept.quoted() if kept else "this tensor"
         message = f"`{node.op}` gives {name} its axes in another order, but leaves the values where they were"
         yield Fault(site.span, message, "scrambles the values", fixes=[fix])

@@ -53,9 +53,14 @@ def check(context: Context) -> Iterator[Fault]:
             for operand, word in zip(operands, ("the input", "the target"), strict=True)
         ]
         shapes = [operand.facts.shape or () for operand in operands]
+        # Squeezing the longer shape comes first, unless that would undo an `unsqueeze` on the spot.
+        sides = sorted(
+            zip(sites, names, shapes, shapes[::-1], strict=True),
+            key=lambda side: len(side[2]) < len(side[3]) or "unsqueeze" in side[1],
+        )
         fixes = [
-            edits.fix(f"add `{method}` to {name}", edits.append(site, method))
-            for site, name, own, other in zip(sites, names, shapes, shapes[::-1], strict=True)
+            edits.fix("reshape", f"add `{method}` to {name}", edits.append(site, method), subject=method)
+            for site, name, own, other in sides
             if site and (method := rerank_call(own, other))
         ]
         yield Fault(
@@ -67,7 +72,7 @@ def check(context: Context) -> Iterator[Fault]:
                 note(last_placed(layout_path(item)).stack, f"{name} gets its shape here")
                 for item, name in zip(operands, names, strict=True)
             ],
-            sorted(fixes, key=lambda fix: fix is None or "unsqueeze" in fix.title),
+            fixes,
         )
 
 

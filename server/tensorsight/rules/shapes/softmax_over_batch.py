@@ -51,7 +51,7 @@ def check(context: Context) -> Iterator[Fault]:
         site = definition_of(context, node)
         if site and (from_loader or users & CLASS_LOSSES):
             zeros = [item for item in numbers.size_arguments(site) if numbers.constant_value(item.node) == 0]
-            fix = edits.fix("use `dim=1`", edits.replace(zeros[0], "1")) if zeros else None
+            fix = edits.fix("set_keyword", "use `dim=1`", edits.replace(zeros[0], "1")) if zeros else None
             name = context.name_of(node.inputs[0], node.stack, "the scores")
             message = f"{node.op} runs over dimension 0 of {name}, {shape_text(shape)}, which is the batch"
             yield Fault(site.span, message, "over the batch", fixes=[fix])

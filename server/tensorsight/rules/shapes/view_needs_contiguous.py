@@ -41,10 +41,19 @@ def check(context: Context) -> Iterator[Fault]:
             cause = next((node for node in reordered[:4] if node.op in PERMUTES), next(iter(reordered), None))
             reshape = called.replace("view", "reshape") if called in ("view", "view_as") else None
             fixes = [
-                edits.fix(f"use `{reshape}`", edits.rename(site, reshape), safety="safe")
+                edits.fix(
+                    "replace_call",
+                    f"use `{reshape}`",
+                    edits.rename(site, reshape),
+                    safety="safe",
+                    subject=reshape,
+                )
                 if reshape
                 else None,
-                used and edits.fix("add `.contiguous()`", edits.append(used, ".contiguous()"), safety="safe"),
+                used
+                and edits.fix(
+                    "copy", "add `.contiguous()`", edits.append(used, ".contiguous()"), safety="safe"
+                ),
             ]
             related = [note(cause.stack, f"`{cause.op}` leaves it out of order") if cause else None]
             message = f"{name} is not contiguous in memory, which {op_title(call)} needs"

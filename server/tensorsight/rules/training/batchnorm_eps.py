@@ -42,7 +42,9 @@ def check(context: Context) -> Iterator[Fault]:
                 site = Site(file, given)
                 free = not rest and all(keyword.arg != "momentum" for keyword in call.keywords)
                 fix = (
-                    edits.fix("pass it as `momentum`", [Edit(site.span.start, "momentum=")]) if free else None
+                    edits.fix("set_keyword", "pass it as `momentum`", [Edit(site.span.start, "momentum=")])
+                    if free
+                    else None
                 )
                 message = (
                     f"{site.text} sets `eps` of {name.rpartition('.')[2]} (normally 1e-05), not its momentum"

@@ -139,7 +139,7 @@ def _fault(site: Site, failure: Failure | None) -> Fault:
         "has no effect",
         [fails_here(failure) if failure else None],
         [
-            edits.fix(f"assign the result to `{name}`", [Edit(site.span.start, f"{name} = ")])
+            edits.fix("rewrite", f"assign the result to `{name}`", [Edit(site.span.start, f"{name} = ")])
             if name
             else None
         ],

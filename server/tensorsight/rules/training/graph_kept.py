@@ -52,7 +52,7 @@ def check(context: Context) -> Iterator[Fault]:
                 uses.append((site, "total"))
     for site, holder in uses:
         if enclosing(site, *LOOPS):
-            fix = edits.fix("keep only its value", edits.append(site, ".item()"))
+            fix = edits.fix("detach", "keep only its value", edits.append(site, ".item()"))
             message = f"{site.quoted()} goes into a {holder} with its graph, so memory grows with every step"
             yield Fault(site.span, message, "keeps the graph", fixes=[fix])
 

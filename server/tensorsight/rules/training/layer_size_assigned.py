@@ -66,6 +66,7 @@ def check(context: Context) -> Iterator[Fault]:
                 name: file.text(statement.node.value),
             }
             fix = edits.fix(
+                "resize",
                 "replace the layer",
                 edits.replace(statement, f"{layer} = {linear}({', '.join(sizes.values())})"),
                 imports,

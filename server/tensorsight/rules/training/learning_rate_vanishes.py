@@ -63,5 +63,8 @@ def check(context: Context) -> Iterator[Fault]:
             f"so the learning rate falls from {max(rates):.2g} to {late[0]:.2g} in half the run"
         )
         yield Fault(
-            site.span, message, "in the inner loop", fixes=[edits.fix("step once in each epoch", *per_epoch)]
+            site.span,
+            message,
+            "in the inner loop",
+            fixes=[edits.fix("move_statement", "step once in each epoch", *per_epoch)],
         )

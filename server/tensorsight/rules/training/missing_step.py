@@ -78,6 +78,7 @@ def check(context: Context) -> Iterator[Fault]:
             [Related(built.span, "the optimizer is built here")],
             [
                 edits.fix(
+                    "insert_statement",
                     "step after backward",
                     edits.insert_after(_last_use(context, site), f"{named.text}.step()"),
                 )

@@ -49,7 +49,7 @@ def check(context: Context) -> Iterator[Fault]:
             continue
         body = constructor.body[int(ast.get_docstring(constructor) is not None) :]
         first, span = site.to(body[0] if body else constructor), file.source.line_span(constructor.lineno)
-        fix = edits.fix("call it first", edits.insert_before(first, "super().__init__()"))
+        fix = edits.fix("insert_statement", "call it first", edits.insert_before(first, "super().__init__()"))
         built = [
             use
             for use in context.usage.calls

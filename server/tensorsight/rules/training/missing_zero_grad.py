@@ -62,7 +62,7 @@ def check(context: Context) -> Iterator[Fault]:
             f"`{name or 'the optimizer'}` never has its gradients cleared between steps, so they add up",
             "adds to the last step's gradients",
             [Related(stepping.span, "the step is taken here")],
-            [edits.fix("clear the gradients in each step", fix) if name else None],
+            [edits.fix("insert_statement", "clear the gradients in each step", fix) if name else None],
         )
 
 

@@ -34,7 +34,7 @@ def check(context: Context) -> Iterator[Fault]:
     for file, target, member in context.usage.stores:
         name = member.rpartition(".")[2]
         if name in _MISSPELLINGS and not (site := Site(file, target)).text.startswith(f"self.{name}"):
-            fix = edits.fix("write `requires_grad`", edits.rename(site, "requires_grad"))
+            fix = edits.fix("rewrite", "write `requires_grad`", edits.rename(site, "requires_grad"))
             yield Fault(
                 site.span, f"`{name}` has no effect: torch reads `requires_grad`", "misspelled", fixes=[fix]
             )

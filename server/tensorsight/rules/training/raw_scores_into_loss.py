@@ -86,9 +86,9 @@ def _logarithm(context: Context, loss: Node, given: Node, made: Node) -> Fix | N
     site = definition_of(context, made)
     if made.op == "softmax" and site and isinstance(getattr(site.node, "func", None), ast.Attribute):
         name = "LogSoftmax" if called_name(site.node) == "Softmax" else "log_softmax"
-        return edits.fix(f"use `{name}`", edits.rename(site, name))
+        return edits.fix("replace_call", f"use `{name}`", edits.rename(site, name), subject=name)
     used, method = (
         context.expression_for(given, loss.stack),
         ".log()" if made.op == "softmax" else ".log_softmax(-1)",
     )
-    return used and edits.fix(f"add `{method}`", edits.append(used, method))
+    return used and edits.fix("add_op", f"add `{method}`", edits.append(used, method), subject=method)

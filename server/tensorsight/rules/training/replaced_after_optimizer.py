@@ -73,5 +73,5 @@ def check(context: Context) -> Iterator[Fault]:
                     f"`{layer.path}` is added after the optimizer was built, so it is never trained",
                     "the optimizer does not hold it",
                     [Related(built.span, "the optimizer takes the parameters here")],
-                    [edits.fix("build the optimizer afterwards", fix)],
+                    [edits.fix("move_statement", "build the optimizer afterwards", fix)],
                 )

@@ -41,7 +41,7 @@ def check(context: Context) -> Iterator[Fault]:
                 and not owner.text.startswith("super(")
                 and "def get_lr" not in file.source.text
             ):
-                fix = edits.fix("use `get_last_lr`", edits.rename(site, "get_last_lr"))
+                fix = edits.fix("replace_call", "use `get_last_lr`", edits.rename(site, "get_last_lr"))
                 yield Fault(
                     site.span,
                     "`get_lr()` computes a next learning rate; it is not the one in use",

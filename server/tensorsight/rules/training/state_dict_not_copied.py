@@ -73,7 +73,7 @@ def check(context: Context) -> Iterator[Fault]:
         if use and value:
             copy, imports = spell(site.file, "copy.deepcopy")
             fix = edits.fix(
-                "take a deep copy", imports, edits.replace(site.to(value), f"{copy}({site.text})")
+                "copy", "take a deep copy", imports, edits.replace(site.to(value), f"{copy}({site.text})")
             )
             message = f"`{name}` shares its tensors with the model, so later steps change it too"
             yield Fault(

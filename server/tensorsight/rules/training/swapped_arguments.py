@@ -43,7 +43,9 @@ def check(context: Context) -> Iterator[Fault]:
             call.stack[0],
             f"{op_title(call)} is given {names[0]} and {names[1]} in the wrong order",
             "swapped",
-            fixes=[first and second and edits.fix("swap the arguments", edits.swap(first, second))],
+            fixes=[
+                first and second and edits.fix("rewrite", "swap the arguments", edits.swap(first, second))
+            ],
             symptom=symptom(failure) if failure else None,
             severity=None if failure else "warning",
         )

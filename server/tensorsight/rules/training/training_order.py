@@ -104,14 +104,24 @@ def _empty_step(context: Context, positions: list[int]) -> Fault | None:
         return None
     stepping, backward = pair
     if stepping.span < backward.span:
-        fix = edits.fix("step after backward", edits.move_statement(stepping, backward, after=True))
+        fix = edits.fix(
+            "move_statement",
+            "step after backward",
+            edits.move_statement(stepping, backward, after=True),
+            subject="step",
+        )
         message = "this step comes before backward, when the gradients have just been cleared"
         return Fault(
             stepping.span, message, "changes nothing", [Related(backward.span, "backward runs here")], [fix]
         )
     clearing = context.site(clear.stack[0])
     fix = (
-        edits.fix("clear before backward", edits.move_statement(clearing, backward, after=False))
+        edits.fix(
+            "move_statement",
+            "clear before backward",
+            edits.move_statement(clearing, backward, after=False),
+            subject="zero_grad",
+        )
         if same_block(clearing, backward)
         else None
     )
@@ -136,7 +146,10 @@ def _idle_clip(context: Context, positions: list[int]) -> Fault | None:
         "before backward computes them" if clipping.span < backward.span else "after the step has used them"
     )
     fix = edits.fix(
-        "clip between backward and the step", edits.move_statement(clipping, backward, after=True)
+        "move_statement",
+        "clip between backward and the step",
+        edits.move_statement(clipping, backward, after=True),
+        subject="clip",
     )
     related = [Related(backward.span, "backward runs here")]
     return Fault(
@@ -162,7 +175,13 @@ def _scaled_clip(context: Context, positions: list[int]) -> Fault | None:
     fix = edits.insert_before(site, f"{scaler.text}.unscale_({name})") if scaler and name else None
     message = "the gradients are still multiplied by the loss scale here, so clipping crushes them"
     related = [note(scale.stack, "the loss is scaled here")]
-    return Fault(site.span, message, "clips scaled gradients", related, [edits.fix("unscale first", fix)])
+    return Fault(
+        site.span,
+        message,
+        "clips scaled gradients",
+        related,
+        [edits.fix("insert_statement", "unscale first", fix)],
+    )
 
 
 def _early_schedule(context: Context, positions: list[int]) -> Fault | None:
@@ -187,7 +206,10 @@ def _early_schedule(context: Context, positions: list[int]) -> Fault | None:
     block = scheduling.file.block_of(scheduling.file.statement_of(scheduling.node))
     anchor = next((item for item in map(scheduling.to, block) if item.span.contains(stepping.span)), None)
     fix = anchor and edits.fix(
-        "step the scheduler after the optimizer", edits.move_statement(scheduling, anchor, after=True)
+        "move_statement",
+        "step the scheduler after the optimizer",
+        edits.move_statement(scheduling, anchor, after=True),
+        subject="scheduler",
     )
     message = "the scheduler steps before the optimizer, so its first learning rate is skipped"
     return Fault(

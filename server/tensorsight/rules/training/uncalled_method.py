@@ -36,7 +36,7 @@ def check(context: Context) -> Iterator[Fault]:
             if name != "torch.cuda" and any(
                 imported.name.startswith("torch") for imported in context.usage.imports
             ):
-                fix = edits.fix("call it", edits.append(site, "()"))
+                fix = edits.fix("rewrite", "call it", edits.append(site, "()"))
                 yield Fault(
                     site.span,
                     f"`{site.text}` is never called: its brackets are missing",

@@ -101,7 +101,9 @@ def _attribute(site: Site, is_layer: bool) -> tuple[Site, str, Fix | None] | Non
         for value in map(site.to, numbers.assigned_values(site, name, function)[:1]):
             moved_parameter = receiver(value) if called_name(value.node) in MOVES and not is_layer else None
             if moved_parameter:
-                fix = edits.fix("let the module move it", edits.replace(value, moved_parameter.text))
+                fix = edits.fix(
+                    "register", "let the module move it", edits.replace(value, moved_parameter.text)
+                )
                 return value.statement, f"`{name}` is a moved copy of a parameter", fix
             is_dict = isinstance(value.node, ast.Dict | ast.DictComp) or called_name(value.node) in (
                 "dict",
@@ -121,7 +123,11 @@ def _attribute(site: Site, is_layer: bool) -> tuple[Site, str, Fix | None] | Non
                     else edits.wrap(value, f"{spelled}(", ")")
                 )
                 problem = f"`{name}` is a plain {'dict' if is_dict else 'list'}"
-                return value.statement, problem, edits.fix(f"use `{kind}`", change, imports)
+                return (
+                    value.statement,
+                    problem,
+                    edits.fix("register", f"use `{kind}`", change, imports, subject=kind),
+                )
     return None
 
 

@@ -144,7 +144,11 @@ def _fault(context: Context, model: Layer, name: str, optimizer: Optimizer) -> F
         again = edits.insert_after(built, site.statement.text) if "\n" not in site.statement.text else None
         related = [Related(site.span, "the optimizer takes the parameters here")]
         return Fault(
-            built.span, message, "never trained", related, [edits.fix("build the optimizer again", again)]
+            built.span,
+            message,
+            "never trained",
+            related,
+            [edits.fix("insert_statement", "build the optimizer again", again)],
         )
     message = f"`{name}` gets gradients from the loss, but no optimizer holds it, so it stays as initialised"
     return Fault(site.span, message, f"leaves out `{name}`", related, [_included(site, name)])
@@ -159,4 +163,4 @@ def _included(site: Site, name: str) -> Fix | None:
         "[*" + "(" * isinstance(given, ast.BinOp),
         ")" * isinstance(given, ast.BinOp) + f", *{name}.parameters()]",
     )
-    return edits.fix(f"train `{name}` too", listed)
+    return edits.fix("register", f"train `{name}` too", listed, subject=name)

@@ -128,7 +128,7 @@ def _not_evaluating(context: Context, node: Node, model: Layer) -> Fault | None:
         f"`{name}` is evaluated in training mode, with its {node.layer.kind} still active",
         "still in training mode",
         [note(node.layer.stack, f"the {node.layer.kind} is built here")],
-        [edits.fix(f"call `{name}.eval()` first", *switches)],
+        [edits.fix("set_mode", f"call `{name}.eval()` first", *switches, subject=f"{name}.eval()")],
     )
 
 
@@ -143,5 +143,12 @@ def _left_evaluating(context: Context, node: Node, model: Layer) -> Fault | None
         f"`{name}` is never switched back after this, so it goes on training with its {node.layer.kind} off",
         "no train() follows",
         [Related(call.span, "it is trained in eval mode here")],
-        [edits.fix(f"call `{name}.train()` before training", edits.insert_before(call, f"{name}.train()"))],
+        [
+            edits.fix(
+                "set_mode",
+                f"call `{name}.train()` before training",
+                edits.insert_before(call, f"{name}.train()"),
+                subject=f"{name}.train()",
+            )
+        ],
     )

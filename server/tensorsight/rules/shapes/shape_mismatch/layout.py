@@ -41,20 +41,26 @@ def by_axes(
             for at, source in enumerate(order)
             if at != source
         ]
-        fixes.append(edits.fix("put the sizes in that order", *moved))
+        fixes.append(edits.fix("reorder_axes", "put the sizes in that order", *moved, subject="sizes"))
     elif origin.op in PERMUTES and origin.stack and is_own:
         span, site = origin.stack[0], context.site(origin.stack[0])
         undone = origin.inputs[0].facts.shape == wanted
         if undone and (source := context.expression_for(origin.inputs[0], origin.stack)):
-            fixes.append(edits.fix(f"drop the `{origin.op}`", edits.replace(site, edits.atom(source))))
+            fixes.append(
+                edits.fix("remove", f"drop the `{origin.op}`", edits.replace(site, edits.atom(source)))
+            )
     for site in filter(None, [used, *_entries(context, operand, failure)]):
         fixes.append(
-            edits.fix(f"reorder the axes of {site.quoted()}", edits.append(site, reorder_call(order)))
+            edits.fix(
+                "reorder_axes",
+                f"reorder the axes of {site.quoted()}",
+                edits.append(site, reorder_call(order)),
+            )
         )
     if used and call.op in NORMS and failure.stack and suspect.role == "0":
         back = reorder_call(tuple(order.index(at) for at in range(len(order))))
         parts = edits.append(used, reorder_call(order)), edits.append(context.site(failure.stack[0]), back)
-        fixes.insert(0, edits.fix("reorder the axes for this layer, and back", *parts))
+        fixes.insert(0, edits.fix("reorder_axes", "reorder the axes for this layer, and back", *parts))
     if span is None:
         return None
     moves_batch = order[0] != 0 and suspect.role == "0"
@@ -88,18 +94,32 @@ def by_rank(
     if is_weight(operand) or not (failure.stack or origin.stack):
         return None
     span = used.span if used else (failure.stack or origin.stack)[0]
-    fixes = [(used and method and edits.fix(f"add `{method}` to {name}", edits.append(used, method))) or None]
+    fixes = [
+        (
+            used
+            and method
+            and edits.fix("reshape", f"add `{method}` to {name}", edits.append(used, method), subject=method)
+        )
+        or None
+    ]
     rank = 7.0 if method is None else 5.0 if method == ".flatten(0, -2)" else 2.0
     if method and origin.stack and origin.op in RESHAPES | FACTORIES | NEW_FACTORIES:
         site, rank = context.site(origin.stack[0]), rank - 0.1
         if origin.inputs and origin.inputs[0].facts.shape == wanted and origin.op in RESHAPES:
             source = context.expression_for(origin.inputs[0], origin.stack)
             fixes.insert(
-                0, source and edits.fix(f"drop the `{origin.op}`", edits.replace(site, edits.atom(source)))
+                0,
+                source
+                and edits.fix("remove", f"drop the `{origin.op}`", edits.replace(site, edits.atom(source))),
             )
             span = site.span
         elif context.values_at(site.span) and suspect.role != "0":
-            fixes.insert(0, edits.fix(f"add `{method}` where it is made", edits.append(site, method)))
+            fixes.insert(
+                0,
+                edits.fix(
+                    "reshape", f"add `{method}` where it is made", edits.append(site, method), subject=method
+                ),
+            )
             span = site.span
     message = f"{name} is {shape_text(shape)}, but {op_title(call)} needs rank {len(wanted)}"
     message += f", as in {shape_text(wanted)}" if method else ""
@@ -121,5 +141,7 @@ def one_hot_target(context: Context, failure: Failure, call: Node) -> Guess | No
     message = (
         f"{used.quoted('the target')} has a column for each class, but {op_title(call)} takes class numbers"
     )
-    fix = edits.fix("take each row's class", edits.replace(site, f"{edits.atom(used)}.argmax(dim=1)"))
+    fix = edits.fix(
+        "add_op", "take each row's class", edits.replace(site, f"{edits.atom(used)}.argmax(dim=1)")
+    )
     return Guess(0.8, Fault(site.span, message, "one-hot", fixes=[fix]))

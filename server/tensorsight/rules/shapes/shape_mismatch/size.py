@@ -108,7 +108,9 @@ def _rounding(
         f"but {model.quoted('the other')} is {shape_text(other.facts.shape)}: "
         "upsampling does not give back the size from before"
     )
-    fix = edits.fix(f"resize it to match {model.quoted('the other')}", resized, imports)
+    fix = edits.fix(
+        "add_op", f"resize it to match {model.quoted('the other')}", resized, imports, subject="interpolate"
+    )
     return Guess(2.8, Fault(failure.stack[0], message, "", [note(operand.stack, "upsampled here")], [fix]))
 
 
@@ -118,7 +120,9 @@ def _long_kernel(context: Context, failure: Failure, call: Node, origin: SizeOri
     message = (
         f"{op_title(call)} has a kernel of {origin.size}, longer than {name}, {shape_text(data.facts.shape)}"
     )
-    fix = edits.fix("pad its input", edits.set_keyword(site, "padding", str((origin.size or 2) // 2)))
+    fix = edits.fix(
+        "set_keyword", "pad its input", edits.set_keyword(site, "padding", str((origin.size or 2) // 2))
+    )
     return Guess(
         5, Fault(origin.span or site.span, message, "", [note(data.stack, f"{name} is made here")], [fix])
     )
@@ -177,7 +181,10 @@ def _axis_fixes(context: Context, origin: SizeOrigin, wanted: int) -> Iterator[F
             for at, size in enumerate(value.facts.shape or ()):
                 if size == wanted:
                     yield edits.fix(
-                        f"take the size of dimension {at}", edits.replace(hop.site.to(axis), str(at))
+                        "resize",
+                        f"take the size of dimension {at}",
+                        edits.replace(hop.site.to(axis), str(at)),
+                        subject="size()",
                     )
 
 
@@ -209,5 +216,5 @@ def _lazy_layer_fix(context: Context, origin: SizeOrigin) -> Fix | None:
     if site and called_name(site.node) == "Linear" and isinstance(site.node, ast.Call) and site.node.args[1:]:
         name, imports = spell(site.file, "torch.nn.LazyLinear")
         changes = edits.replace(site.to(site.node.func), name), edits.remove_argument(site, site.node.args[0])
-        return edits.fix("let `LazyLinear` take its size from the input", *changes, imports)
+        return edits.fix("replace_call", "let `LazyLinear` take its size from the input", *changes, imports)
     return None
