@@ -12,7 +12,7 @@ from tensorsight.rules.queries.failures import failures_of, suspects, symptom
 from tensorsight.rules.queries.provenance import is_weight
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.shapes.shape_mismatch.layout import by_axes, by_rank, one_hot_target
-from tensorsight.rules.shapes.shape_mismatch.reasons import Guess
+from tensorsight.rules.shapes.shape_mismatch.reasons import Explanation, Reason
 from tensorsight.rules.shapes.shape_mismatch.size import by_option, by_size
 from tensorsight.rules.wording import fails_here, note, op_title, shape_text
 
@@ -42,15 +42,15 @@ def check(context: Context) -> Iterator[Fault]:
     ```
     """
     for failure, call in failures_of(context, "shape"):
-        guesses = [
+        found = [
             _at_failure(context, failure, call),
             one_hot_target(context, failure, call),
             *(by_axes(context, failure, call, *pair) for pair in suspects(failure, WrongAxes)),
             *(by_rank(context, failure, call, *pair) for pair in suspects(failure, WrongRank)),
             *(
-                guess
+                item
                 for pair in suspects(failure, WrongSize)
-                for guess in by_size(context, failure, call, *pair)
+                for item in by_size(context, failure, call, *pair)
             ),
             *(
                 by_option(context, failure, call, suspect)
@@ -59,7 +59,7 @@ def check(context: Context) -> Iterator[Fault]:
             ),
         ]
         faults: dict[Span, Fault] = {}
-        for _, fault in sorted(filter(None, guesses), key=lambda guess: guess.rank):
+        for _, fault, _ in sorted(filter(None, found), key=lambda item: (item.reason, item.weaker)):
             related = [fails_here(failure), *fault.related]
             faults.setdefault(fault.span, replace(fault, related=related, symptom=symptom(failure)))
         if faults:
@@ -67,7 +67,7 @@ def check(context: Context) -> Iterator[Fault]:
             yield replace(best, alternatives=[other for other in others if any(other.fixes)][:_ALTERNATIVES])
 
 
-def _at_failure(context: Context, failure: Failure, call: Node) -> Guess | None:
+def _at_failure(context: Context, failure: Failure, call: Node) -> Explanation | None:
     """Where no line before it set the size, the op itself may be what is wrong."""
     operands = [node for node in call.inputs if not is_weight(node)][:3]
     if len(operands) < 2 or not failure.stack:
@@ -78,9 +78,9 @@ def _at_failure(context: Context, failure: Failure, call: Node) -> Guess | None:
     )
     related = [note(node.stack, f"{name} is made here") for name, node in zip(names, operands, strict=True)]
     site = context.site(failure.stack[0])
-    # Arithmetic whose result is thrown away is a slip of the pen.
-    is_stray = isinstance(site.node, ast.BinOp) and isinstance(site.file.parent(site.node), ast.Expr)
-    return Guess(
-        0 if is_stray else 6.6,
+    # Arithmetic whose result is thrown away is most likely a typo.
+    is_unused = isinstance(site.node, ast.BinOp) and isinstance(site.file.parent(site.node), ast.Expr)
+    return Explanation(
+        Reason.UNUSED_ARITHMETIC if is_unused else Reason.FAILING_OP,
         Fault(failure.stack[0], f"{op_title(call)} cannot combine {shapes}", "", related),
     )

@@ -14,13 +14,13 @@ from tensorsight.rules.fixes.layouts import reorder_call, rerank_call
 from tensorsight.rules.queries import numbers
 from tensorsight.rules.queries.provenance import is_weight, last_placed, layout_path
 from tensorsight.rules.rule import Fault
-from tensorsight.rules.shapes.shape_mismatch.reasons import Guess
+from tensorsight.rules.shapes.shape_mismatch.reasons import Explanation, Reason
 from tensorsight.rules.wording import note, op_title, shape_text
 
 
 def by_axes(
     context: Context, failure: Failure, call: Node, suspect: WrongAxes, operand: Node
-) -> Guess | None:
+) -> Explanation | None:
     order, shape = suspect.order, operand.facts.shape or ()
     if operand.parameter_id is not None and operand.layer and operand.layer.from_torch:
         return None
@@ -43,12 +43,9 @@ def by_axes(
         ]
         fixes.append(edits.fix("reorder_axes", "put the sizes in that order", *moved, subject="sizes"))
     elif origin.op in PERMUTES and origin.stack and is_own:
-        span, site = origin.stack[0], context.site(origin.stack[0])
-        undone = origin.inputs[0].facts.shape == wanted
-        if undone and (source := context.expression_for(origin.inputs[0], origin.stack)):
-            fixes.append(
-                edits.fix("remove", f"drop the `{origin.op}`", edits.replace(site, edits.atom(source)))
-            )
+        span = origin.stack[0]
+        if origin.inputs[0].facts.shape == wanted:
+            fixes.append(_dropped(context, origin))
     for site in filter(None, [used, *_entries(context, operand, failure)]):
         fixes.append(
             edits.fix(
@@ -63,12 +60,13 @@ def by_axes(
         fixes.insert(0, edits.fix("reorder_axes", "reorder the axes for this layer, and back", *parts))
     if span is None:
         return None
-    moves_batch = order[0] != 0 and suspect.role == "0"
-    rank = 6 if moves_batch else 1 if _is_layer_or_loss(call) else 2.5
+    reason = Reason.AXES_INTO_LAYER_OR_LOSS if _is_layer_or_loss(call) else Reason.AXES_INTO_OTHER_OP
+    if order[0] != 0 and suspect.role == "0":
+        reason = Reason.BATCH_AXIS_NOT_FIRST
     # Channels last to channels first keeps the other axes in their order.
     rest = [at for at in order if at != order[1]] if len(order) > 1 else []
-    rank += 0 if rest == sorted(rest) else 0.1
-    return Guess(rank, Fault(span, message, "the axes are in another order", [_made(origin, name)], fixes))
+    fault = Fault(span, message, "the axes are in another order", [_made(origin, name)], fixes)
+    return Explanation(reason, fault, weaker=rest != sorted(rest))
 
 
 def _is_layer_or_loss(call: Node) -> bool:
@@ -87,46 +85,51 @@ def _made(origin: Node, name: str) -> Related | None:
 
 def by_rank(
     context: Context, failure: Failure, call: Node, suspect: WrongRank, operand: Node
-) -> Guess | None:
+) -> Explanation | None:
     shape, wanted = operand.facts.shape or (), suspect.shape
     origin, used = last_placed(layout_path(operand)), context.expression_for(operand, failure.stack)
     method, name = rerank_call(shape, wanted), context.name_of(operand, failure.stack, "the input")
     if is_weight(operand) or not (failure.stack or origin.stack):
         return None
     span = used.span if used else (failure.stack or origin.stack)[0]
-    fixes = [
-        (
-            used
-            and method
-            and edits.fix("reshape", f"add `{method}` to {name}", edits.append(used, method), subject=method)
-        )
-        or None
-    ]
-    rank = 7.0 if method is None else 5.0 if method == ".flatten(0, -2)" else 2.0
+    fixes = [_reshaped(used, method, f"to {name}") if used and method else None]
+    merges_batch = method == ".flatten(0, -2)"
+    reason = (
+        Reason.UNMERGED_BATCH
+        if merges_batch
+        else Reason.RANK
+        if method
+        else Reason.RANK_THAT_NO_RESHAPE_GIVES
+    )
     if method and origin.stack and origin.op in RESHAPES | FACTORIES | NEW_FACTORIES:
-        site, rank = context.site(origin.stack[0]), rank - 0.1
+        site = context.site(origin.stack[0])
+        reason = (
+            Reason.UNMERGED_BATCH_FROM_RESHAPE_OR_FACTORY
+            if merges_batch
+            else Reason.RANK_FROM_RESHAPE_OR_FACTORY
+        )
         if origin.inputs and origin.inputs[0].facts.shape == wanted and origin.op in RESHAPES:
-            source = context.expression_for(origin.inputs[0], origin.stack)
-            fixes.insert(
-                0,
-                source
-                and edits.fix("remove", f"drop the `{origin.op}`", edits.replace(site, edits.atom(source))),
-            )
+            fixes.insert(0, _dropped(context, origin))
             span = site.span
         elif context.values_at(site.span) and suspect.role != "0":
-            fixes.insert(
-                0,
-                edits.fix(
-                    "reshape", f"add `{method}` where it is made", edits.append(site, method), subject=method
-                ),
-            )
+            fixes.insert(0, _reshaped(site, method, "where it is made"))
             span = site.span
     message = f"{name} is {shape_text(shape)}, but {op_title(call)} needs rank {len(wanted)}"
     message += f", as in {shape_text(wanted)}" if method else ""
-    return Guess(rank + 0.01 * (suspect.role == "0"), Fault(span, message, "", [_made(origin, name)], fixes))
+    fault = Fault(span, message, "", [_made(origin, name)], fixes)
+    return Explanation(reason, fault, weaker=suspect.role == "0")
 
 
-def one_hot_target(context: Context, failure: Failure, call: Node) -> Guess | None:
+def _reshaped(site: Site, method: str, where: str) -> Fix | None:
+    return edits.fix("reshape", f"add `{method}` {where}", edits.append(site, method), subject=method)
+
+
+def _dropped(context: Context, op: Node) -> Fix | None:
+    site, source = context.site(op.stack[0]), context.expression_for(op.inputs[0], op.stack)
+    return source and edits.fix("remove", f"drop the `{op.op}`", edits.replace(site, edits.atom(source)))
+
+
+def one_hot_target(context: Context, failure: Failure, call: Node) -> Explanation | None:
     if call.op not in CLASS_LOSSES or len(call.inputs) < 2:
         return None
     scores, target = call.inputs[:2]
@@ -144,4 +147,4 @@ def one_hot_target(context: Context, failure: Failure, call: Node) -> Guess | No
     fix = edits.fix(
         "add_op", "take each row's class", edits.replace(site, f"{edits.atom(used)}.argmax(dim=1)")
     )
-    return Guess(0.8, Fault(site.span, message, "one-hot", fixes=[fix]))
+    return Explanation(Reason.ONE_HOT_TARGET, Fault(site.span, message, "one-hot", fixes=[fix]))

@@ -20,16 +20,23 @@ from tensorsight.rules.queries.failures import suspects
 from tensorsight.rules.queries.provenance import SELECTING, size_path
 from tensorsight.rules.queries.sizes import SizeOrigin, layer_size, size_origin
 from tensorsight.rules.rule import Fault
-from tensorsight.rules.shapes.shape_mismatch.reasons import Guess
+from tensorsight.rules.shapes.shape_mismatch.reasons import Explanation, Reason
 from tensorsight.rules.wording import note, op_title, shape_text
 from tensorsight.static.syntax.tree import called_name
 
 _UPSAMPLING = family("interpolate upsample conv_transpose1d conv_transpose2d conv_transpose3d pixel_shuffle")
+# By whether an argument holds the size, and whether it is set in the model.
+_SIZE_REASONS = {
+    (True, True): (Reason.ARGUMENT_IN_MODEL, Reason.LONE_ARGUMENT_IN_MODEL),
+    (True, False): (Reason.ARGUMENT_OUTSIDE_MODEL, Reason.LONE_ARGUMENT_OUTSIDE_MODEL),
+    (False, True): (Reason.OP_IN_MODEL, Reason.LONE_OP_IN_MODEL),
+    (False, False): (Reason.OP_OUTSIDE_MODEL, Reason.LONE_OP_OUTSIDE_MODEL),
+}
 
 
 def by_size(
     context: Context, failure: Failure, call: Node, suspect: WrongSize, operand: Node
-) -> Iterator[Guess]:
+) -> Iterator[Explanation]:
     dim, wanted = suspect.dim, suspect.size
     if rounded := _rounding(context, failure, call, suspect, operand):
         yield rounded
@@ -48,13 +55,13 @@ def by_size(
         yield _long_kernel(context, failure, call, origin)
         return
     if layer and origin.layer is layer:
-        yield from _layer_guess(context, call, origin, wanted, other, opposite[0][1] if opposite else None)
+        yield from _by_layer_size(context, call, origin, wanted, other, opposite[0][1] if opposite else None)
         return
     if layer and call.op == layer.kind and suspect.role == "0":
         # The module rejected its input before any weight was used.
         expected = layer_size(context, operand, layer, wanted, is_output=False)
         if expected.hops and origin.size:
-            yield from _layer_guess(context, call, expected, origin.size, origin, operand)
+            yield from _by_layer_size(context, call, expected, origin.size, origin, operand)
     if origin.span is None:
         return
     along = f"dimension {dim} of {name}, {shape_text(operand.facts.shape)}"
@@ -63,11 +70,13 @@ def by_size(
     from_another_axis = list(_axis_fixes(context, origin, wanted))
     fixes = [*from_another_axis, *resize_fixes(context, origin, wanted, _factors(other))]
     in_model = origin.layer is not None or origin.node.layer is not None or _feeds_buffer(origin)
-    rank = 3.5 if origin.hops and in_model else 4.0 if origin.hops else 4.5 if in_model else 5.5
-    rank = 0.9 if from_another_axis else rank + (other is None)
-    if _counts_samples(origin, operand, dim) and not from_another_axis:
-        rank, fixes = 8, []
-    yield Guess(rank, Fault(origin.span, message, f"{origin.size} from here", related, fixes))
+    paired, lone = _SIZE_REASONS[bool(origin.hops), in_model]
+    reason = paired if other else lone
+    if from_another_axis:
+        reason = Reason.SIZE_READ_OFF_WRONG_AXIS
+    elif _counts_samples(origin, operand, dim):
+        reason, fixes = Reason.NUMBER_OF_SAMPLES, []
+    yield Explanation(reason, Fault(origin.span, message, f"{origin.size} from here", related, fixes))
 
 
 def _counts_samples(origin: SizeOrigin, operand: Node, dim: int) -> bool:
@@ -83,7 +92,7 @@ def _counts_samples(origin: SizeOrigin, operand: Node, dim: int) -> bool:
 
 def _rounding(
     context: Context, failure: Failure, call: Node, suspect: WrongSize, operand: Node
-) -> Guess | None:
+) -> Explanation | None:
     """Feature maps that differ a little in extent, as after halving an odd size and doubling it again."""
     shape, dim = operand.facts.shape or (), suspect.dim
     other = next(
@@ -111,10 +120,11 @@ def _rounding(
     fix = edits.fix(
         "add_op", f"resize it to match {model.quoted('the other')}", resized, imports, subject="interpolate"
     )
-    return Guess(2.8, Fault(failure.stack[0], message, "", [note(operand.stack, "upsampled here")], [fix]))
+    fault = Fault(failure.stack[0], message, "", [note(operand.stack, "upsampled here")], [fix])
+    return Explanation(Reason.UPSAMPLING_ROUNDS_SIZE, fault)
 
 
-def _long_kernel(context: Context, failure: Failure, call: Node, origin: SizeOrigin) -> Guess:
+def _long_kernel(context: Context, failure: Failure, call: Node, origin: SizeOrigin) -> Explanation:
     data, site = call.inputs[0], context.site(origin.stack[0])
     name = context.name_of(data, failure.stack, "its input")
     message = (
@@ -123,14 +133,13 @@ def _long_kernel(context: Context, failure: Failure, call: Node, origin: SizeOri
     fix = edits.fix(
         "set_keyword", "pad its input", edits.set_keyword(site, "padding", str((origin.size or 2) // 2))
     )
-    return Guess(
-        5, Fault(origin.span or site.span, message, "", [note(data.stack, f"{name} is made here")], [fix])
-    )
+    fault = Fault(origin.span or site.span, message, "", [note(data.stack, f"{name} is made here")], [fix])
+    return Explanation(Reason.KERNEL_LONGER_THAN_INPUT, fault)
 
 
-def _layer_guess(
+def _by_layer_size(
     context: Context, call: Node, origin: SizeOrigin, wanted: int, other: SizeOrigin | None, data: Node | None
-) -> Iterator[Guess]:
+) -> Iterator[Explanation]:
     if origin.span is None:
         return
     given = (
@@ -141,10 +150,11 @@ def _layer_guess(
     )
     related = [note(origin.stack, "the layer is built here"), _set_here(other, wanted)]
     fixes = [*resize_fixes(context, origin, wanted, _factors(other)), _lazy_layer_fix(context, origin)]
-    yield Guess(3 if other else 6, Fault(origin.span, message, f"expects {origin.size}", related, fixes))
+    reason = Reason.LAYER_SIZE if other else Reason.LONE_LAYER_SIZE
+    yield Explanation(reason, Fault(origin.span, message, f"expects {origin.size}", related, fixes))
 
 
-def by_option(context: Context, failure: Failure, call: Node, suspect: WrongOption) -> Guess | None:
+def by_option(context: Context, failure: Failure, call: Node, suspect: WrongOption) -> Explanation | None:
     role, _, position = suspect.role.partition(".")
     value = call.options[role][int(position)] if position else call.options[role]
     layer = call.layer if call.layer and call.layer.from_torch else None
@@ -162,9 +172,10 @@ def by_option(context: Context, failure: Failure, call: Node, suspect: WrongOpti
     is_literal = numbers.constant_value(hops[-1].site.node) is not None
     # Of the sizes that make a reshape pass, the one that keeps the batch is the one meant.
     keeps_batch = bool(_trailing(operand, suspect.value))
-    rank = (3.2 if is_literal else 4.2) - 0.1 * keeps_batch
     made = note(operand.stack, f"{name} is made here")
-    return Guess(rank, Fault(origin.span or stack[0], message, f"{suspect.value} would fit", [made], fixes))
+    fault = Fault(origin.span or stack[0], message, f"{suspect.value} would fit", [made], fixes)
+    reason = Reason.LITERAL_OPTION if is_literal else Reason.COMPUTED_OPTION
+    return Explanation(reason, fault, weaker=not keeps_batch)
 
 
 def _axis_fixes(context: Context, origin: SizeOrigin, wanted: int) -> Iterator[Fix | None]:
