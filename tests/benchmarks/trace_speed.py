@@ -1,6 +1,6 @@
 """Measures tracing and the running server against their targets. Run it with `make bench`.
 
-Times are wall-clock, taken in turns with `python main.py` on the mended corpus programs.
+Times are wall-clock, taken in turns with `python main.py` on the fixed corpus programs.
 The exit status is 1 if a target is missed.
 """
 

@@ -71,8 +71,8 @@ def test_the_same_findings_and_fixes(saved):
     findings = Engine({"select": RULES.split(",")}).check(str(saved))
     source = read_source(str(saved))
     assert sorted((item.rule, source.text_of(item.span)) for item in findings) == EXPECTED
-    mended = PROGRAM.replace("0.8", "momentum=0.8").replace("require_", "requires_").replace(STALE, "")
-    saved.write_bytes(WAYS[saved.name](mended))
+    fixed = PROGRAM.replace("0.8", "momentum=0.8").replace("require_", "requires_").replace(STALE, "")
+    saved.write_bytes(WAYS[saved.name](fixed))
     changes = [edit for finding in findings for edit in finding.fixes[0].edits]
     assert source.edited(changes) == read_source(str(saved))
 

@@ -98,12 +98,12 @@ async def test_an_ignore_comment_is_added_and_fades_once_it_is_unused(editor):
     editor.write("a.py", ignored)
     assert await editor.diagnostics("a.py") == []
 
-    mended = ignored.replace(".require_grad", ".requires_grad")
-    editor.write("a.py", mended)
+    fixed = ignored.replace(".require_grad", ".requires_grad")
+    editor.write("a.py", fixed)
     (hint,) = await editor.diagnostics("a.py")
     assert (hint.code, list(hint.tags)) == ("unused-ignore", [types.DiagnosticTag.Unnecessary])
     (remove,) = await editor.fixes("a.py")
-    assert "#" not in applied(mended, remove.edit.document_changes[0].edits)
+    assert "#" not in applied(fixed, remove.edit.document_changes[0].edits)
 
 
 async def test_a_deprecated_call_is_tagged(editor):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tensorsight.static.lookups import callers as lookup_callers
+from tensorsight.static.lookups import callers as callers_module
 from tensorsight.static.lookups.answers import Lookups
 from tensorsight.static.lookups.base_classes import BaseFinder
 from tests.cli.running import ENVIRONMENT, PATIENCE_SECONDS
@@ -200,7 +200,7 @@ def test_cycles_and_odd_files_are_harmless(lookups, tmp_path):
 
 
 def test_a_huge_project_is_searched_only_near_the_file(lookups, tmp_path, monkeypatch):
-    monkeypatch.setattr(lookup_callers, "MOST_FILES", 8)
+    monkeypatch.setattr(callers_module, "MOST_FILES", 8)
     write(tmp_path, {f"far/{n}.py": "from near.layers import Block\n" for n in range(9)})
     write(
         tmp_path / "near",

@@ -14,7 +14,7 @@ from tensorsight.core.findings import Finding
 from tensorsight.core.settings import Settings
 from tensorsight.core.source import Source
 from tensorsight.core.trace import Trace
-from tensorsight.engine import ignores, judge
+from tensorsight.engine import ignores, rule_runner
 from tensorsight.engine.projects import Projects
 from tensorsight.rules.context import Context
 from tensorsight.rules.registry import rules_by_name
@@ -73,7 +73,7 @@ class Checker:
         root, python, generation = self.projects.of(path).root, self.python_for(path), self.lookups.generation
         project = Project(root, self.workspace.file, lambda name: self.lookups.torch_base(name, root, python))
         analysis = analyse(self.workspace.file(path), project)
-        findings = judge.judge(
+        findings = rule_runner.run_rules(
             Context(self.workspace, analysis.evidence, analysis.usage, python), self.notify
         )
         sources = {file.path: file.source for file in (analysis.file, *analysis.read)}
@@ -91,7 +91,9 @@ class Checker:
         for path in paths:
             with suppress(UnreadableSource):
                 static += self.checked(path).findings
-        return self.reported(paths, judge.merge(judge.judge(context, self.notify), static, [trace]), [trace])
+        return self.reported(
+            paths, rule_runner.merge(rule_runner.run_rules(context, self.notify), static, [trace]), [trace]
+        )
 
     def reported(
         self, paths: Iterable[str], findings: list[Finding], traces: Sequence[Trace] = ()
@@ -106,17 +108,17 @@ class Checker:
             settings = self.projects.of(path).settings
             traced = any(trace.status == "complete" and trace.call is None for trace in traces)
 
-            def judged(
+            def is_conclusive(
                 name: str, settings: Settings = settings, final: bool = traced, asked: bool = path in own
             ) -> bool:
                 return (
                     asked
-                    and judge.is_selected(name, settings)
+                    and rule_runner.is_selected(name, settings)
                     and (final or rules_by_name()[name].reads == "source")
                 )
 
             with suppress(UnreadableSource):
                 if "tensorsight:" in self.workspace.source(path).text:
-                    found = ignores.apply(self.workspace.file(path), found, judged=judged)
-                kept += judge.selected(found, settings)
+                    found = ignores.apply(self.workspace.file(path), found, is_conclusive=is_conclusive)
+                kept += rule_runner.selected(found, settings)
         return sorted(kept, key=lambda finding: finding.span)

@@ -16,7 +16,7 @@ from tensorsight.core.findings import Finding, Fix, Related
 from tensorsight.core.settings import Settings
 from tensorsight.core.source import Source
 from tensorsight.core.trace_file import StoredTrace
-from tensorsight.engine import discovery, ignores, judge
+from tensorsight.engine import discovery, ignores, rule_runner
 from tensorsight.engine.checker import Checked, Checker, collector_paused
 from tensorsight.engine.dimensions import Dimensions
 from tensorsight.engine.projects import Projects
@@ -106,14 +106,24 @@ class Engine:
         reports = self.reports.latest_first(path)
         # Static findings of a report are taken from it too, since their fixes have been verified.
         traced = [
-            item for aged in reports if not aged.is_stale for item in aged.findings if item.span.path == path
+            item
+            for tracked in reports
+            if not tracked.is_stale
+            for item in tracked.findings
+            if item.span.path == path
         ]
-        traces = [aged.report.trace for aged in reports if aged.is_unedited]
-        findings = judge.merge(traced, static, traces)
+        traces = [tracked.report.trace for tracked in reports if tracked.is_unedited]
+        findings = rule_runner.merge(traced, static, traces)
         stale = (
-            item for aged in reports if aged.is_stale for item in aged.findings if item.span.path == path
+            item
+            for tracked in reports
+            if tracked.is_stale
+            for item in tracked.findings
+            if item.span.path == path
         )
-        findings += [item for item in stale if not any(judge.same_fault(item, other) for other in findings)]
+        findings += [
+            item for item in stale if not any(rule_runner.same_fault(item, other) for other in findings)
+        ]
         return self._checker.reported([] if reports else [path], findings)
 
     def check_all(self, paths: list[str]) -> tuple[list[Finding], dict[str, str]]:
@@ -135,15 +145,15 @@ class Engine:
                 skipped[path] = f"internal error: {type(error).__name__}: {error}"
         included = [item for item in findings if not discovery.is_excluded(item.span.path, self._projects)]
         checked = [path for path in paths if path not in skipped]
-        return self._checker.reported(checked, judge.merge((), included)), skipped
+        return self._checker.reported(checked, rule_runner.merge((), included)), skipped
 
     def ignore_fix(self, finding: Finding) -> Fix | None:
         return ignores.ignore_fix(self.source(finding.span.path), finding)
 
     def pin_fix(self, path: str, name: str) -> Fix | None:
         """Writes the call that a class or function was last traced with into a comment above it."""
-        aged = self.reports.get(path, name)
-        call = aged and aged.report.trace.call
+        tracked = self.reports.get(path, name)
+        call = tracked and tracked.report.trace.call
         return targets.pin(self._workspace.file(path), name, call) if call else None
 
     def target_at(self, path: str, line: int) -> str | None:
@@ -226,14 +236,14 @@ class Engine:
         span = expression_at(self._workspace.file(path), line, column)
         if span is None:
             return None
-        traced = [view for aged in self.reports.latest_first(path) if (view := aged.at(span))]
+        traced = [view for tracked in self.reports.latest_first(path) if (view := tracked.at(span))]
         if any(not view.stale for view in traced):
             return _best(traced)
         return _best([*traced, *filter(None, (views.at(span) for views in self._inferred(path)))])
 
     def assignments(self, path: str) -> list[TensorView]:
         found = defaultdict(list)
-        traced = (view for aged in self.reports.latest_first(path) for view in aged.assignments(path))
+        traced = (view for tracked in self.reports.latest_first(path) for view in tracked.assignments(path))
         for view in (*traced, *(view for views in self._inferred(path) for view in views.assignments())):
             found[view.span].append(view)
         return [best for span in sorted(found) if (best := _best(found[span]))]

@@ -15,17 +15,19 @@ from tensorsight.static.syntax.tree import ParsedFile
 _UNUSED = unused_ignore.check
 
 
-def apply(file: ParsedFile, findings: list[Finding], *, judged: Callable[[str], bool]) -> list[Finding]:
+def apply(
+    file: ParsedFile, findings: list[Finding], *, is_conclusive: Callable[[str], bool]
+) -> list[Finding]:
     """The findings that this file's comments leave, and a hint for each comment that does nothing.
 
-    `judged` says whether a rule's silence is final. It is asked only about rules that exist.
+    `is_conclusive` says whether a rule's silence is final. It is asked only about rules that exist.
     """
     comments = directives(file.source)
     kept = [item for item in findings if not any(_hides(comment, item) for comment in comments)]
-    if not comments or not judged(_UNUSED.name):
+    if not comments or not is_conclusive(_UNUSED.name):
         return kept
     # A syntax error may hide the very finding that a comment is there for.
-    final = (lambda _: False) if file.problems else judged
+    final = (lambda _: False) if file.problems else is_conclusive
     faults = [fault for comment in comments for fault in _faults(file.source, comment, findings, final)]
     return kept + [_UNUSED.finding(fault, "static") for fault in faults]
 
@@ -64,7 +66,7 @@ def _hides(comment: Directive, finding: Finding) -> bool:
 
 
 def _faults(
-    source: Source, comment: Directive, findings: list[Finding], judged: Callable[[str], bool]
+    source: Source, comment: Directive, findings: list[Finding], is_conclusive: Callable[[str], bool]
 ) -> Iterator[Fault]:
     rules, names = rules_by_name(), ignored_names(comment)
     found = {finding.rule for finding in findings if _covers(comment, finding.span)}
@@ -72,10 +74,12 @@ def _faults(
         if comment.word not in TRACE_WORDS:
             yield unused_ignore.unreadable(comment)
     elif not names:
-        if not found and all(judged(name) for name, rule in rules.items() if not rule.optional):
+        if not found and all(is_conclusive(name) for name, rule in rules.items() if not rule.optional):
             yield unused_ignore.unused_comment(source, comment)
     elif all(name.text != _UNUSED.name for name in names):
         unused = [
-            name for name in names if name.text not in rules or (name.text not in found and judged(name.text))
+            name
+            for name in names
+            if name.text not in rules or (name.text not in found and is_conclusive(name.text))
         ]
         yield from unused_ignore.unused_names(source, comment, names, unused, rules)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from contextlib import suppress
 
 from tensorsight.core.files import UnreadableSource
-from tensorsight.engine.ageing import AgedReport
 from tensorsight.engine.results import EarlierCall, TraceReport
+from tensorsight.engine.stale_reports import TrackedReport
 from tensorsight.static.workspace import Workspace
 
 _KEPT = 8
@@ -19,7 +19,7 @@ class Reports:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._reports: dict[Key, TraceReport] = {}
-        self._aged: dict[Key, AgedReport] = {}
+        self._tracked: dict[Key, TrackedReport] = {}
 
     def keep(self, report: TraceReport) -> None:
         key = (report.path, report.name)
@@ -27,23 +27,25 @@ class Reports:
         self._reports = dict([(key, report), *others][:_KEPT])
 
     def clear(self) -> None:
-        self._reports, self._aged = {}, {}
+        self._reports, self._tracked = {}, {}
 
-    def get(self, path: str, name: str | None) -> AgedReport | None:
+    def get(self, path: str, name: str | None) -> TrackedReport | None:
         """None also if one of its files is gone."""
         key, reports = (path, name), self._reports
-        self._aged = {other: aged for other, aged in self._aged.items() if reports.get(other) is aged.report}
+        self._tracked = {
+            other: tracked for other, tracked in self._tracked.items() if reports.get(other) is tracked.report
+        }
         with suppress(KeyError, UnreadableSource):
             sources = {ran: self._workspace.source(ran) for ran in reports[key].sources}
-            if key not in self._aged or self._aged[key].sources != sources:
-                self._aged[key] = AgedReport(reports[key], sources)
-            return self._aged[key]
+            if key not in self._tracked or self._tracked[key].sources != sources:
+                self._tracked[key] = TrackedReport(reports[key], sources)
+            return self._tracked[key]
         return None
 
-    def latest_first(self, path: str | None = None) -> list[AgedReport]:
+    def latest_first(self, path: str | None = None) -> list[TrackedReport]:
         """Those that ran a file, or all."""
         keys = [key for key, report in self._reports.items() if path is None or path in report.sources]
-        return [aged for key in keys if (aged := self.get(*key))]
+        return [tracked for key in keys if (tracked := self.get(*key))]
 
     def earlier_call(self, path: str, name: str | None) -> EarlierCall | None:
         """From a script or a parent module, even if the text has changed since."""

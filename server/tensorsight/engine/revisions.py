@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tensorsight.core.findings import Finding, Fix, Related
-from tensorsight.core.shifts import Shift
 from tensorsight.core.source import Edit, Span
+from tensorsight.core.text_diff import TextDiff
 from tensorsight.engine.results import place
 from tensorsight.static.workspace import Workspace
 
@@ -19,7 +19,7 @@ class Revision:
         self._workspace = workspace
         paths = dict.fromkeys(edit.span.path for edit in edits)
         self.sources = {path: workspace.source(path).edited(edits) for path in paths}
-        self._back = {path: Shift(new, workspace.source(path)) for path, new in self.sources.items()}
+        self._back = {path: TextDiff(new, workspace.source(path)) for path, new in self.sources.items()}
 
     def old_span(self, new: Span) -> Span:
         return self._back[new.path].nearest(new) if new.path in self._back else new
@@ -46,7 +46,7 @@ class Revision:
         combined: list[Edit] = []
         for path in dict.fromkeys([*self.sources, *(edit.span.path for edit in later)]):
             old = self._workspace.source(path)
-            combined += Shift(old, self.sources.get(path, old).edited(later)).edits()
+            combined += TextDiff(old, self.sources.get(path, old).edited(later)).edits()
         return tuple(combined)
 
     def as_following(self, new: Finding, first: Finding) -> Finding:

@@ -73,7 +73,7 @@ class Verifier:
         fresh = [item for item in self._fresh(trial.after, revision) if not revision.explains(item)]
         further = Verifier(trial.after, self.retrace, self.changed | revision.sources, self.outcomes)
         for item in further._verified(fresh, faults_ahead):
-            # After a change of shape or dtype, a failure that nothing mends may well be that change's.
+            # After a change of shape or dtype, a failure that nothing fixes may well be that change's.
             if (
                 item.severity != "error"
                 or any(fix.verified for fix in item.fixes)

@@ -51,11 +51,11 @@ class Views:
         values = self._values[span]
         facts = tuple(dict.fromkeys(value.facts for value in values))
         nodes = [value.node for value in values if value.node] if notes else []
-        remarks = tuple(dict.fromkeys(remark for node in nodes for remark in self._remarks(node)))
+        origins = tuple(dict.fromkeys(note for node in nodes for note in self._notes(node)))
         dims = {value.facts: names for value in values if (names := self.dimensions.of(value))}
-        return TensorView(span, self.source.text_of(span), facts, self.basis, self.traced, remarks, dims)
+        return TensorView(span, self.source.text_of(span), facts, self.basis, self.traced, origins, dims)
 
-    def _remarks(self, node: Node) -> Iterator[str]:
+    def _notes(self, node: Node) -> Iterator[str]:
         """Where the surprising facts came from."""
         if node.facts.dtype not in _USUAL_DTYPES and (origin := last_placed(dtype_path(node))).stack:
             source = " (from a NumPy array)" if numpy_dtype(origin) else ""

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from lsprotocol import types
 
 from tensorsight.core.findings import Finding, Fix
-from tensorsight.core.shifts import Shift
 from tensorsight.core.source import Edit
+from tensorsight.core.text_diff import TextDiff
 from tensorsight.engine import fixing
-from tensorsight.engine.annotating import shape_comment
+from tensorsight.engine.shape_comments import shape_comment
 from tensorsight.lsp.diagnostics import current_findings, diagnostic
 from tensorsight.lsp.positions import Page
 from tensorsight.lsp.session import Session, path_of
@@ -56,7 +56,9 @@ def _fix_all(session: Session, page: Page, findings: list[Finding]) -> Iterator[
     if safe := fixing.safe_fixes(findings).get(page.path):
         fixed, count = fixing.apply_fixes(page.source, safe)
         if count:
-            fix = Fix("several", f"apply all safe fixes ({count})", tuple(Shift(page.source, fixed).edits()))
+            fix = Fix(
+                "several", f"apply all safe fixes ({count})", tuple(TextDiff(page.source, fixed).edits())
+            )
             yield _action(session, fix, _FIX_ALL)
 
 

@@ -37,6 +37,6 @@ def _title(session: Session, path: str, target: Target) -> str:
     if (path, target.name) in session.running:
         return f"Tracing {name} ..."
     title = f"Trace {name}"
-    if aged := session.engine.reports.get(path, target.name):
-        title += f" · {'stale · ' * aged.is_stale}{' '.join(aged.report.summary(brief=True).split())}"
+    if tracked := session.engine.reports.get(path, target.name):
+        title += f" · {'stale · ' * tracked.is_stale}{' '.join(tracked.report.summary(brief=True).split())}"
     return title if len(title) <= MAX_TITLE_LENGTH else f"{title[: MAX_TITLE_LENGTH - 3]}..."

@@ -24,7 +24,9 @@ _TAGS = {
 
 def current_findings(session: Session) -> dict[str, list[Finding]]:
     """By file: what the open documents hold or reveal in other files, and what traces found."""
-    traced = (item.span.path for aged in session.engine.reports.latest_first() for item in aged.findings)
+    traced = (
+        item.span.path for tracked in session.engine.reports.latest_first() for item in tracked.findings
+    )
     found: dict[str, list[Finding]] = defaultdict(list)
     revealed: list[Finding] = []
     for path in dict.fromkeys([*session.documents, *traced]):

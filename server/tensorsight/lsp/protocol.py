@@ -1,4 +1,4 @@
-"""Mends the ways in which pygls 2 loses a message, or keeps one."""
+"""Works around the ways in which pygls 2 loses a message, or keeps one."""
 
 from __future__ import annotations
 

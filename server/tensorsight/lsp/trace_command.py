@@ -47,9 +47,9 @@ def register(session: Session) -> None:
 def trace_on_save(session: Session, path: str | None) -> None:
     """Only a target that the user has traced is ever run again."""
     if path and session.trusted and session.engine.settings_for(path).trace_on_save:
-        for aged in session.engine.reports.latest_first(path)[:1]:
-            task = asyncio.ensure_future(_run(session, aged.report.path, aged.report.name))
-            session.running.setdefault((aged.report.path, aged.report.name), task)
+        for tracked in session.engine.reports.latest_first(path)[:1]:
+            task = asyncio.ensure_future(_run(session, tracked.report.path, tracked.report.name))
+            session.running.setdefault((tracked.report.path, tracked.report.name), task)
 
 
 async def _run(session: Session, path: str, name: str | None) -> dict[str, Any]:

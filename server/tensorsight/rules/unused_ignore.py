@@ -18,7 +18,7 @@ def check(context: Context) -> Sequence[Fault]:
 
     It ignores a rule that finds nothing on its line, names a rule that does not exist, or cannot be
     read. Left in place, it would hide the next fault on that line, or fail to hide this one. A rule
-    that is turned off is not judged, and one that a trace could fire is judged only after a complete
+    that is turned off is left alone, and one that a trace could fire counts only after a complete
     trace. Add `unused-ignore` to the comment's list to keep the comment regardless.
 
     Bad:

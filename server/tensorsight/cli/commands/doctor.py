@@ -8,7 +8,7 @@ import os
 from tensorsight.cli import terminal
 from tensorsight.cli.arguments import overrides
 from tensorsight.cli.outcome import ExitStatus
-from tensorsight.engine.checkup import Verdict, examine
+from tensorsight.engine.doctor import Verdict, examine
 from tensorsight.engine.engine import Engine
 
 _STYLES: dict[Verdict, str] = {"ok": "green", "note": "yellow", "problem": "bold red"}

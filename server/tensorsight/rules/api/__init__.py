@@ -1,1 +1,1 @@
-"""Uses of torch and torchvision that are judged against the installed releases."""
+"""Uses of torch and torchvision that are checked against the installed releases."""

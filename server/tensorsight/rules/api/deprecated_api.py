@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from tensorsight.rules.api.changes import CHANGES
 from tensorsight.rules.api.guards import is_fallback, is_guarded
-from tensorsight.rules.api.mentions import Finder
 from tensorsight.rules.api.releases import reached, title
 from tensorsight.rules.api.rewrites import replacement_fix
+from tensorsight.rules.api.uses import UseFinder
 from tensorsight.rules.context import Context
 from tensorsight.rules.rule import Fault, rule
 
-_FINDER = Finder(CHANGES)
+_FINDER = UseFinder(CHANGES)
 
 
 @rule("deprecated-api", "hint", "source")
@@ -32,13 +32,13 @@ def check(context: Context) -> Iterator[Fault]:
     scaler = torch.amp.GradScaler("cuda", enabled=False)
     ```
     """
-    for mention in _FINDER.mentions(context):
-        site, _, change, _ = mention
-        if not change.deprecated or not reached(context, mention.package, change.deprecated):
+    for use in _FINDER.find(context):
+        site, _, change, _ = use
+        if not change.deprecated or not reached(context, use.package, change.deprecated):
             continue
-        if mention.raises(context) or mention.is_internal or is_guarded(site) or is_fallback(site):
+        if use.raises(context) or use.is_internal or is_guarded(site) or is_fallback(site):
             continue
-        message = f"`{change.name}` is deprecated since {title(mention.package, change.deprecated)}"
+        message = f"`{change.name}` is deprecated since {title(use.package, change.deprecated)}"
         if change.removed:
-            message += f" and removed in {title(mention.package, change.removed)}"
-        yield Fault(site.span, f"{message}: {mention.advice}", "deprecated", fixes=[replacement_fix(mention)])
+            message += f" and removed in {title(use.package, change.removed)}"
+        yield Fault(site.span, f"{message}: {use.advice}", "deprecated", fixes=[replacement_fix(use)])

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from tensorsight.rules.api.changes import MADE_PUBLIC
 from tensorsight.rules.api.guards import is_guarded
-from tensorsight.rules.api.mentions import Finder
 from tensorsight.rules.api.releases import reached
 from tensorsight.rules.api.rewrites import replacement_fix
+from tensorsight.rules.api.uses import UseFinder
 from tensorsight.rules.context import Context
 from tensorsight.rules.rule import Fault, rule
 
-_FINDER = Finder(MADE_PUBLIC)
+_FINDER = UseFinder(MADE_PUBLIC)
 
 
 @rule("private-api", "hint", "source")
@@ -31,10 +31,8 @@ def check(context: Context) -> Iterator[Fault]:
     from torch.utils.data import default_collate
     ```
     """
-    for mention in _FINDER.mentions(context):
-        site, _, change, _ = mention
-        if reached(context, mention.package, change.deprecated) and not (
-            mention.is_internal or is_guarded(site)
-        ):
-            message = f"`{change.name}` is private: {mention.advice}"
-            yield Fault(site.span, message, "private", fixes=[replacement_fix(mention)])
+    for use in _FINDER.find(context):
+        site, _, change, _ = use
+        if reached(context, use.package, change.deprecated) and not (use.is_internal or is_guarded(site)):
+            message = f"`{change.name}` is private: {use.advice}"
+            yield Fault(site.span, message, "private", fixes=[replacement_fix(use)])

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from tensorsight.rules.api.changes import CHANGES
 from tensorsight.rules.api.guards import is_guarded
-from tensorsight.rules.api.mentions import Finder
 from tensorsight.rules.api.releases import title
 from tensorsight.rules.api.rewrites import replacement_fix
+from tensorsight.rules.api.uses import UseFinder
 from tensorsight.rules.context import Context
 from tensorsight.rules.rule import Fault, rule
 
-_FINDER = Finder(CHANGES)
+_FINDER = UseFinder(CHANGES)
 
 
 @rule("removed-api", "error", "source")
@@ -32,16 +32,16 @@ def check(context: Context) -> Iterator[Fault]:
     values, vectors = torch.linalg.eigh(torch.eye(3), UPLO="U")
     ```
     """
-    for mention in _FINDER.mentions(context):
-        site, _, change, call = mention
-        if change.removed and mention.raises(context) and not is_guarded(site):
-            installed = context.version(mention.package)
-            message = f"`{change.name}` was removed in {title(mention.package, change.removed)}"
+    for use in _FINDER.find(context):
+        site, _, change, call = use
+        if change.removed and use.raises(context) and not is_guarded(site):
+            installed = context.version(use.package)
+            message = f"`{change.name}` was removed in {title(use.package, change.removed)}"
             message += f" (this project has {installed.public})" if installed else ""
             yield Fault(
                 site.span,
-                f"{message}: {mention.advice}",
+                f"{message}: {use.advice}",
                 "removed",
-                fixes=[replacement_fix(mention)],
+                fixes=[replacement_fix(use)],
                 symptom=site.to(call or site.node).span,
             )

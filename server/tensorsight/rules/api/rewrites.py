@@ -6,28 +6,28 @@ import ast
 
 from tensorsight.core.findings import Fix
 from tensorsight.rules.api.changes import Form
-from tensorsight.rules.api.mentions import Mention
+from tensorsight.rules.api.uses import ApiUse
 from tensorsight.rules.context import Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.edits import Edits
 from tensorsight.rules.fixes.imports import spell
 
 
-def replacement_fix(mention: Mention) -> Fix | None:
-    site, name, change, call = mention
+def replacement_fix(use: ApiUse) -> Fix | None:
+    site, name, change, call = use
     title = f"use `{change.replacement}`"
     if change.drop_in and isinstance(site.node, ast.alias):
         moved = move_import(site, change.replacement + name.removeprefix(change.name))
         return edits.fix("replace_call", title, moved, safety=change.drop_in)
     if change.drop_in:
-        text, imports = _spell(mention)
+        text, imports = _spell(use)
         return edits.fix("replace_call", title, edits.replace(site, text), imports, safety=change.drop_in)
-    given = _arguments(mention)
+    given = _arguments(use)
     if call is None or given is None or "#" in site.to(call).text:
         return None
     form = next((form for form in change.forms if _fits(form, given)), None)
     return form and edits.fix(
-        "replace_call", title, _rewrite(mention, site.to(call), form, given), safety=form.safety
+        "replace_call", title, _rewrite(use, site.to(call), form, given), safety=form.safety
     )
 
 
@@ -54,17 +54,17 @@ def move_import(site: Site, new_name: str) -> Edits | None:
     )
 
 
-def _spell(mention: Mention) -> tuple[str, Edits]:
-    site, _, change, _ = mention
+def _spell(use: ApiUse) -> tuple[str, Edits]:
+    site, _, change, _ = use
     module, _, last = change.replacement.rpartition(".")
     if isinstance(site.node, ast.Attribute) and module == change.name.rpartition(".")[0]:
         return f"{site.to(site.node.value).text}.{last}", []
     return spell(site.file, change.replacement)
 
 
-def _arguments(mention: Mention) -> dict[str, ast.expr] | None:
+def _arguments(use: ApiUse) -> dict[str, ast.expr] | None:
     """A call's arguments by the names of their parameters, or None if they cannot be told apart."""
-    site, name, change, call = mention
+    site, name, change, call = use
     if call is None or any(keyword.arg is None for keyword in call.keywords):
         return None
     positional, parameters = call.args, change.parameters.split()
@@ -93,9 +93,9 @@ def _fits(form: Form, given: dict[str, ast.expr]) -> bool:
     )
 
 
-def _rewrite(mention: Mention, call: Site, form: Form, given: dict[str, ast.expr]) -> Edits:
-    new, imports = _spell(mention)
-    module, more = spell(call.file, mention.change.replacement.rpartition(".")[0])
+def _rewrite(use: ApiUse, call: Site, form: Form, given: dict[str, ast.expr]) -> Edits:
+    new, imports = _spell(use)
+    module, more = spell(call.file, use.change.replacement.rpartition(".")[0])
     torch, torch_import = spell(call.file, "torch")
     sites = {name: call.to(node) for name, node in given.items()}
     text = form.template.format_map(

@@ -45,15 +45,15 @@ def check(context: Context) -> Iterator[Fault]:
     Bad:
 
     ```python
-    scores = nn.Linear(4, 3)(torch.randn(8, 4))
-    F.mse_loss(scores.argmax(1).float(), torch.zeros(8)).backward()
+    logits = nn.Linear(4, 3)(torch.randn(8, 4))
+    F.mse_loss(logits.argmax(1).float(), torch.zeros(8)).backward()
     ```
 
     Good:
 
     ```python
-    scores = nn.Linear(4, 3)(torch.randn(8, 4))
-    F.cross_entropy(scores, torch.zeros(8, dtype=torch.long)).backward()
+    logits = nn.Linear(4, 3)(torch.randn(8, 4))
+    F.cross_entropy(logits, torch.zeros(8, dtype=torch.long)).backward()
     ```
     """
     failed = {
@@ -131,18 +131,18 @@ def _hidden_cuts(context: Context, root: Node) -> Iterator[Node]:
         node.op in (Marker.UNKNOWN, Marker.EITHER, Marker.FUNCTION) for node in training.trained
     ):
         return
-    starved = training.optimized - parameter_ids(training.trained)
+    untrained = training.optimized - parameter_ids(training.trained)
     leaves_graph = (
         {source for node in root.ancestry() if node.op in _LEAVING_TORCH | _REWRAPS for source in node.inputs}
-        if starved
+        if untrained
         else set()
     )
-    for node in root.ancestry() if starved else ():
+    for node in root.ancestry() if untrained else ():
         deliberate = (
             node.op in ("detach", "data") and node not in leaves_graph and not _moves_out(context, node)
         )
         if _is_cut(node) and node.stack and node.grad_enabled and not deliberate:
-            if any(parameter_ids(source.gradient_path()) & starved for source in node.inputs):
+            if any(parameter_ids(source.gradient_path()) & untrained for source in node.inputs):
                 yield node
                 return
 
@@ -202,9 +202,9 @@ def _fixes(context: Context, cut: Node, site: Site) -> Iterator[Fix | None]:
         )
     elif source and cut.op == "argmax" and type(dim := cut.option("dim", "1")) is int:
         arange, imports = spell(site.file, "torch.arange")
-        scores = edits.atom(source)
-        positions = f"{arange}({scores}.size({dim}), dtype={scores}.dtype, device={scores}.device)"
-        expected = f"({scores}.softmax({dim}).movedim({dim}, -1) @ {positions})"
+        logits = edits.atom(source)
+        positions = f"{arange}({logits}.size({dim}), dtype={logits}.dtype, device={logits}.device)"
+        expected = f"({logits}.softmax({dim}).movedim({dim}, -1) @ {positions})"
         if isinstance(source.node, ast.Name) and not cut.option("keepdim"):
             yield edits.fix(
                 "keep_gradient",

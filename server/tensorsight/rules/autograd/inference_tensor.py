@@ -19,7 +19,7 @@ _VIEWS = KEEPING_VALUES - COPIES
 def check(context: Context) -> Iterator[Fault]:
     """A tensor made under `inference_mode` is used in training.
 
-    Such tensors keep no count of versions, so autograd cannot save them and they cannot be changed
+    Such tensors have no version counter, so autograd cannot save them and they cannot be changed
     in place later. A cache that is filled during evaluation is the usual way for one to get there.
 
     Bad:

@@ -14,7 +14,7 @@ from tensorsight.rules.wording import note
 from tensorsight.static.syntax.tree import argument, called_name
 
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**", ast.MatMult: "@"}
-_WITHOUT_COPYING_TWIN = frozenset({"copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_"})
+_ONLY_IN_PLACE = frozenset({"copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_"})
 
 
 @rule("inplace-on-saved-tensor", "error", "both")
@@ -106,7 +106,7 @@ def _write_fixes(context: Context, overwrite: Overwrite, first: Overwrite) -> It
     site = context.site(_blamed(overwrite.writer))
     written = overwrite.writer.inputs[0] if overwrite.writer.inputs else overwrite.saved
     yield _out_of_place(site)
-    # One copy before the first write mends all that follow it.
+    # One copy before the first write fixes all that follow it.
     start = context.site(first.writer.stack[0])
     target = _written(start)
     if isinstance(target, ast.Name | ast.Attribute) and not _is_view_of(written, overwrite.saved):
@@ -172,7 +172,7 @@ def _out_of_place(site: Site) -> Fix | None:
                 subject="inplace=",
             )
         case ast.Call(func=ast.Attribute(value=target, attr=name)) if name.endswith("_"):
-            if name in _WITHOUT_COPYING_TWIN:
+            if name in _ONLY_IN_PLACE:
                 return None
             rebind = []
             if isinstance(site.file.parent(site.node), ast.Expr):

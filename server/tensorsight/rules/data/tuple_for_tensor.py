@@ -22,14 +22,14 @@ def check(context: Context) -> Iterator[Fault]:
 
     ```python
     outputs = nn.LSTM(4, 8)(torch.randn(5, 2, 4))
-    scores = nn.Linear(8, 2)(outputs)
+    logits = nn.Linear(8, 2)(outputs)
     ```
 
     Good:
 
     ```python
     outputs, _ = nn.LSTM(4, 8)(torch.randn(5, 2, 4))
-    scores = nn.Linear(8, 2)(outputs)
+    logits = nn.Linear(8, 2)(outputs)
     ```
     """
     for failure in context.evidence.failures:

@@ -66,7 +66,7 @@ def _fault(context: Context, failure: Failure, call: Node) -> Fault:
         )
     own = odd.facts.shape or ()
     message = f"one sample is {shape_text(own)} and another {shape_text(usual)}, so they cannot be stacked"
-    # Images differ in their first dimension by their channels, which padding does not mend.
+    # Images differ in their first dimension by their channels, which padding does not fix.
     if len(own) == len(usual) and own[1:] == usual[1:] and len(own) < 3:
         related.append(note(last_placed(layout_path(odd)).stack, f"{shape_text(own)} is made here"))
         return Fault(loader.span, message, "stacks them", related, [_padded(loader)], symptom(failure))

@@ -27,8 +27,8 @@ _MADE_IN_PLACE = FACTORIES | {"tensor", "as_tensor"}
 def check(context: Context) -> Iterator[Fault]:
     """Tensors on different devices meet in one op.
 
-    The finding stands where the stray tensor was made or should have been moved: a factory call
-    with no `device=`, an attribute that is no buffer, a model or a loss that was never moved, or a
+    The finding is placed where the stray tensor was made or should have been moved: a factory call
+    with no `device=`, an attribute that is not a buffer, a model or a loss that was never moved, or a
     batch that is used as it came. The fix uses the code's own device expression.
 
     Bad:
@@ -171,7 +171,7 @@ def _redirected(context: Context, site: Site, device: str) -> list[Edit] | None:
 
 
 def _created_on(site: Site, expression: str) -> Fix | None:
-    """Its twins in the same statement, such as the other half of an LSTM's state, go with it."""
+    """The same calls in the same statement, such as the other half of an LSTM's state, go with it."""
     calls = [site.to(node) for node in ast.walk(site.statement.node) if isinstance(node, ast.Call)]
     twins = [edits.set_keyword(call, "device", expression) for call in calls if call.text == site.text]
     return edits.fix("move_to_device", f"create it on `{expression}`", *twins, subject="device=")

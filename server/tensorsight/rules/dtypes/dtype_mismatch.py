@@ -24,7 +24,7 @@ _PROMOTING = ARITHMETIC | LOSSES | {"cat", "stack", "where"}
 def check(context: Context) -> Iterator[Fault]:
     """A tensor has a dtype that the op it reaches cannot take.
 
-    The finding stands where the dtype was decided, which for float64 is usually where NumPy or
+    The finding is placed where the dtype was decided, which for float64 is usually where NumPy or
     pandas data became a tensor. Where float64 data only promotes a float32 training computation,
     it is a warning: the step is much slower on a GPU, and some losses then fail in backward with
     "Found dtype Double". An explicit `.double()` or `dtype=` counts as intended.
@@ -33,14 +33,14 @@ def check(context: Context) -> Iterator[Fault]:
 
     ```python
     features = torch.from_numpy(np.random.rand(8, 4))
-    scores = nn.Linear(4, 2)(features)
+    logits = nn.Linear(4, 2)(features)
     ```
 
     Good:
 
     ```python
     features = torch.from_numpy(np.random.rand(8, 4)).float()
-    scores = nn.Linear(4, 2)(features)
+    logits = nn.Linear(4, 2)(features)
     ```
     """
     reported = set()

@@ -17,23 +17,23 @@ from tensorsight.rules.wording import fails_here, note
 def check(context: Context) -> Iterator[Fault]:
     """`BCELoss` runs under CUDA's autocast, which refuses it.
 
-    Its gradients do not fit in half precision. `BCEWithLogitsLoss` on the scores before the
+    Its gradients do not fit in half precision. `BCEWithLogitsLoss` on the logits before the
     sigmoid computes the same loss safely.
 
     Bad:
 
     ```python
-    scores = torch.randn(8, device="cuda")
+    logits = torch.randn(8, device="cuda")
     with torch.autocast("cuda"):
-        loss = F.binary_cross_entropy(scores.sigmoid(), torch.ones_like(scores))
+        loss = F.binary_cross_entropy(logits.sigmoid(), torch.ones_like(logits))
     ```
 
     Good:
 
     ```python
-    scores = torch.randn(8, device="cuda")
+    logits = torch.randn(8, device="cuda")
     with torch.autocast("cuda"):
-        loss = F.binary_cross_entropy_with_logits(scores, torch.ones_like(scores))
+        loss = F.binary_cross_entropy_with_logits(logits, torch.ones_like(logits))
     ```
     """
     for failure in context.evidence.failures:
@@ -49,7 +49,7 @@ def check(context: Context) -> Iterator[Fault]:
             sigmoid = definition_of(context, made) if made.op == "sigmoid" else None
             fix = edits.combined(
                 "replace_call",
-                "take the loss of the raw scores",
+                "take the loss of the logits",
                 use_logits_loss(site),
                 sigmoid and remove_activation(context, made, sigmoid),
             )

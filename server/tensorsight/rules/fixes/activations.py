@@ -11,7 +11,7 @@ from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.imports import spell
 from tensorsight.static.syntax.tree import called_name
 
-_TWINS = {
+_TAKING_LOGITS = {
     "NLLLoss": "CrossEntropyLoss",
     "nll_loss": "cross_entropy",
     "BCELoss": "BCEWithLogitsLoss",
@@ -20,18 +20,18 @@ _TWINS = {
 
 
 def use_logits_loss(site: Site) -> Fix | None:
-    twin = _TWINS.get(called_name(site.node) or "")
-    if twin is None or not isinstance(site.node, ast.Call):
+    loss = _TAKING_LOGITS.get(called_name(site.node) or "")
+    if loss is None or not isinstance(site.node, ast.Call):
         return None
     name, imports = spell(
-        site.file, f"torch.nn.{twin}" if twin[0].isupper() else f"torch.nn.functional.{twin}"
+        site.file, f"torch.nn.{loss}" if loss[0].isupper() else f"torch.nn.functional.{loss}"
     )
     return edits.fix(
         "replace_call",
-        f"use `{twin}`, which takes raw scores",
+        f"use `{loss}`, which takes logits",
         edits.replace(site.to(site.node.func), name),
         imports,
-        subject=twin,
+        subject=loss,
     )
 
 
@@ -42,7 +42,7 @@ def remove_activation(context: Context, activation: Node, site: Site) -> Fix | N
             return edits.fix("remove", title, edits.remove_argument(site.to(parent), parent.args[-1]))
         name, imports = spell(site.file, "torch.nn.Identity")
         return edits.fix("remove", title, edits.replace(site, f"{name}()"), imports)
-    scores = context.expression_for(activation.inputs[0], activation.stack) if activation.inputs else None
-    if scores and isinstance(parent, ast.Assign) and ast.unparse(parent.targets[0]) == scores.text:
+    logits = context.expression_for(activation.inputs[0], activation.stack) if activation.inputs else None
+    if logits and isinstance(parent, ast.Assign) and ast.unparse(parent.targets[0]) == logits.text:
         return edits.fix("remove", title, edits.delete_statement(site))
-    return scores and edits.fix("remove", title, edits.replace(site, edits.atom(scores)))
+    return logits and edits.fix("remove", title, edits.replace(site, edits.atom(logits)))

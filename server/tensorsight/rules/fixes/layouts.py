@@ -14,7 +14,7 @@ def reorder_call(order: tuple[int, ...]) -> str:
     return f".permute({', '.join(map(str, order))})"
 
 
-def rerank_call(shape: Shape, wanted: Shape) -> str | None:
+def reshape_call(shape: Shape, wanted: Shape) -> str | None:
     """The method call that turns one shape into the other and keeps every element."""
     for at in reversed(range(max(len(shape), len(wanted)))):
         if wanted == (*shape[:at], 1, *shape[at:]):

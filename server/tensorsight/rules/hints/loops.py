@@ -28,7 +28,7 @@ def training_loops(context: Context) -> dict[Site, list[Site]]:
 
 
 def loop_of(site: Site) -> Site | None:
-    """The innermost loop of the same function that runs this on every round."""
+    """The innermost loop of the same function that runs this in every iteration."""
     inner = site.node
     for outer in site.file.ancestors(inner):
         if isinstance(outer, Function | ast.Lambda | ast.ClassDef):

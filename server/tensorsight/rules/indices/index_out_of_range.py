@@ -30,7 +30,7 @@ def check(context: Context) -> Iterator[Fault]:
     """An index, a token or a label lies outside the table or the classes that it selects from.
 
     On a GPU this is a "device-side assert" or a "launch failure", often at an unrelated line. The
-    finding gives the value and the bound, stands on the line that set one, and links to the other.
+    finding gives the value and the bound, is placed on the line that set one, and links to the other.
     A target outside [0, 1] for a binary loss is reported in the same way.
 
     Bad:

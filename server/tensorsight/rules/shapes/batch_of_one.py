@@ -23,7 +23,7 @@ def check(context: Context) -> Iterator[Fault]:
     """Code that works on larger batches fails on a batch of one sample.
 
     `squeeze()` with no dimension also removes the batch's, and batch norm in training mode cannot
-    take statistics from one value. Where only the batch of one that a traced class is also tried with
+    take statistics from one value. A traced class is also tried with a batch of one. If only that
     fails, it is a warning.
 
     Bad:

@@ -7,7 +7,7 @@ from tensorsight.core.facts import TensorFacts
 from tensorsight.core.ops import REGRESSION_LOSSES, Marker, family
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
-from tensorsight.rules.fixes.layouts import rerank_call
+from tensorsight.rules.fixes.layouts import reshape_call
 from tensorsight.rules.queries.provenance import last_placed, layout_path, producer
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.wording import note, shape_text
@@ -61,7 +61,7 @@ def check(context: Context) -> Iterator[Fault]:
         fixes = [
             edits.fix("reshape", f"add `{method}` to {name}", edits.append(site, method), subject=method)
             for site, name, own, other in sides
-            if site and (method := rerank_call(own, other))
+            if site and (method := reshape_call(own, other))
         ]
         yield Fault(
             node.stack[0],

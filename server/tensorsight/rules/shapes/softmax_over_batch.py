@@ -17,21 +17,21 @@ def check(context: Context) -> Iterator[Fault]:
     """Softmax runs over the samples of a batch, and not over each sample's classes.
 
     A sample's probabilities then depend on which others are in its batch. Attention over a set
-    is left alone: the scores must come from a layer with several outputs, and either their rows
+    is left alone: the logits must come from a layer with several outputs, and either their rows
     from a DataLoader or their result go to a class loss.
 
     Bad:
 
     ```python
-    scores = nn.Linear(4, 3)(torch.randn(8, 4))
-    loss = F.nll_loss(F.log_softmax(scores, dim=0), torch.zeros(8, dtype=torch.long))
+    logits = nn.Linear(4, 3)(torch.randn(8, 4))
+    loss = F.nll_loss(F.log_softmax(logits, dim=0), torch.zeros(8, dtype=torch.long))
     ```
 
     Good:
 
     ```python
-    scores = nn.Linear(4, 3)(torch.randn(8, 4))
-    loss = F.nll_loss(F.log_softmax(scores, dim=1), torch.zeros(8, dtype=torch.long))
+    logits = nn.Linear(4, 3)(torch.randn(8, 4))
+    loss = F.nll_loss(F.log_softmax(logits, dim=1), torch.zeros(8, dtype=torch.long))
     ```
     """
     for node in context.ops(("softmax", "log_softmax")):
@@ -52,6 +52,6 @@ def check(context: Context) -> Iterator[Fault]:
         if site and (from_loader or users & CLASS_LOSSES):
             zeros = [item for item in numbers.size_arguments(site) if numbers.constant_value(item.node) == 0]
             fix = edits.fix("set_keyword", "use `dim=1`", edits.replace(zeros[0], "1")) if zeros else None
-            name = context.name_of(node.inputs[0], node.stack, "the scores")
+            name = context.name_of(node.inputs[0], node.stack, "the logits")
             message = f"{node.op} runs over dimension 0 of {name}, {shape_text(shape)}, which is the batch"
             yield Fault(site.span, message, "over the batch", fixes=[fix])

@@ -16,9 +16,9 @@ _REORDERING = PERMUTES | {"getitem", "expand", "expand_as", "narrow", "unfold", 
 
 @rule("view-needs-contiguous", "error", "trace")
 def check(context: Context) -> Iterator[Fault]:
-    """`view` is used on a tensor whose elements are not in order in memory.
+    """`view` is used on a tensor that is not contiguous in memory.
 
-    A transpose or a slice only changes how memory is read, and `view` cannot regroup that.
+    A transpose or a slice only changes the strides, and `view` cannot regroup that.
     `reshape` copies where it must.
 
     Bad:

@@ -23,7 +23,7 @@ _APPLIES = {
 def check(context: Context) -> Iterator[Fault]:
     """Softmax or sigmoid is applied before a loss, or an activation, that applies it again.
 
-    `CrossEntropyLoss` and `BCEWithLogitsLoss` take raw scores. Given probabilities they still run,
+    `CrossEntropyLoss` and `BCEWithLogitsLoss` take logits. Given probabilities they still run,
     but the loss cannot get near zero and the gradients are small.
 
     Bad:
@@ -36,8 +36,8 @@ def check(context: Context) -> Iterator[Fault]:
     Good:
 
     ```python
-    scores = nn.Linear(4, 3)(torch.randn(8, 4))
-    loss = F.cross_entropy(scores, torch.zeros(8, dtype=torch.long))
+    logits = nn.Linear(4, 3)(torch.randn(8, 4))
+    loss = F.cross_entropy(logits, torch.zeros(8, dtype=torch.long))
     ```
     """
     for second in context.ops(_APPLIES):
@@ -52,6 +52,6 @@ def check(context: Context) -> Iterator[Fault]:
             and (first.facts.rank != 2 or 0 in (first.option("dim", "1"), second.option("dim", "1")))
         ):
             continue
-        message = f"the result of {first.op} goes to {op_title(second)}, which expects raw scores"
+        message = f"the result of {first.op} goes to {op_title(second)}, which expects logits"
         related = [note(second.stack, "normalised a second time here")]
         yield Fault(site.span, message, "normalised here", related, [remove_activation(context, first, site)])

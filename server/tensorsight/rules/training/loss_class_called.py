@@ -24,15 +24,15 @@ def check(context: Context) -> Iterator[Fault]:
     Bad:
 
     ```python
-    scores, labels = torch.randn(4, 3), torch.tensor([0, 1, 2, 0])
-    loss = nn.CrossEntropyLoss(scores, labels)
+    logits, labels = torch.randn(4, 3), torch.tensor([0, 1, 2, 0])
+    loss = nn.CrossEntropyLoss(logits, labels)
     ```
 
     Good:
 
     ```python
-    scores, labels = torch.randn(4, 3), torch.tensor([0, 1, 2, 0])
-    loss = nn.CrossEntropyLoss()(scores, labels)
+    logits, labels = torch.randn(4, 3), torch.tensor([0, 1, 2, 0])
+    loss = nn.CrossEntropyLoss()(logits, labels)
     ```
     """
     for file, call, name in context.usage.calls:

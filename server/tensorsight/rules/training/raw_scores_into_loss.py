@@ -29,22 +29,22 @@ _NEEDS = {
 def check(context: Context) -> Iterator[Fault]:
     """A loss that expects probabilities or their logarithm is given something else.
 
-    `NLLLoss` and `KLDivLoss` take log-probabilities, and on raw scores or plain probabilities they
-    run and mean nothing. `BCELoss` takes probabilities, and a score outside [0, 1] is an error,
+    `NLLLoss` and `KLDivLoss` take log-probabilities, and on logits or plain probabilities they
+    run and mean nothing. `BCELoss` takes probabilities, and a value outside [0, 1] is an error,
     which on a GPU is a device-side assert at some later line.
 
     Bad:
 
     ```python
-    scores = nn.Linear(4, 3)(torch.randn(8, 4))
-    loss = F.nll_loss(scores, torch.zeros(8, dtype=torch.long))
+    logits = nn.Linear(4, 3)(torch.randn(8, 4))
+    loss = F.nll_loss(logits, torch.zeros(8, dtype=torch.long))
     ```
 
     Good:
 
     ```python
-    scores = nn.Linear(4, 3)(torch.randn(8, 4))
-    loss = F.cross_entropy(scores, torch.zeros(8, dtype=torch.long))
+    logits = nn.Linear(4, 3)(torch.randn(8, 4))
+    loss = F.cross_entropy(logits, torch.zeros(8, dtype=torch.long))
     ```
     """
     failures = {
@@ -52,7 +52,7 @@ def check(context: Context) -> Iterator[Fault]:
     }
     for loss in [*failures, *context.ops(_NEEDS)]:
         given = loss.operand("0", "input")
-        # With no reduction, `nll_loss` is also a way to pick one score from each row.
+        # With no reduction, `nll_loss` is also a way to pick one value from each row.
         if given is None or (loss.op == "nll_loss" and loss.option("reduction") == "none"):
             continue
         made, failure, site = producer(given), failures.get(loss), definition_of(context, loss)
@@ -62,7 +62,7 @@ def check(context: Context) -> Iterator[Fault]:
         if site is None or not (is_raw or (made.op == "softmax" and loss.op != "binary_cross_entropy")):
             continue
         name = context.name_of(given, loss.stack, "its input")
-        held = "raw scores" if is_raw else "probabilities"
+        held = "logits" if is_raw else "probabilities"
         if failure and (found := next(suspects(failure, OutOfRange), None)):
             held += f" from {found[0].lowest:.3g} to {found[0].highest:.3g}, outside [0, 1]"
         yield Fault(

@@ -21,15 +21,15 @@ def check(context: Context) -> Iterator[Fault]:
     Bad:
 
     ```python
-    scores = nn.Linear(4, 3)(torch.randn(8, 4))
-    loss = F.cross_entropy(torch.zeros(8, dtype=torch.long), scores)
+    logits = nn.Linear(4, 3)(torch.randn(8, 4))
+    loss = F.cross_entropy(torch.zeros(8, dtype=torch.long), logits)
     ```
 
     Good:
 
     ```python
-    scores = nn.Linear(4, 3)(torch.randn(8, 4))
-    loss = F.cross_entropy(scores, torch.zeros(8, dtype=torch.long))
+    logits = nn.Linear(4, 3)(torch.randn(8, 4))
+    loss = F.cross_entropy(logits, torch.zeros(8, dtype=torch.long))
     ```
     """
     failures = {call: failure for failure, call in failures_of(context, "order")}

@@ -24,9 +24,9 @@ from tensorsight.rules.wording import note
 def check(context: Context) -> Iterator[Fault]:
     """The parts of a training step run in an order that undoes one of them.
 
-    The order is: clear, backward, unscale, clip, step, and then the scheduler. Gradients that are
+    The order is: `zero_grad`, backward, unscale, clip, step, and then the scheduler. Gradients that are
     cleared before the step train nothing; clipping before backward or after the step limits
-    nothing; clipping scaled gradients crushes them; and a scheduler that steps first skips its
+    nothing; clipping scaled gradients makes them far too small; and a scheduler that steps first skips its
     first learning rate.
 
     Bad:

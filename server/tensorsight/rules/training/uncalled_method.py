@@ -14,7 +14,7 @@ _METHODS = frozenset({"backward", "step", "zero_grad", "eval", "train", "cuda"})
 def check(context: Context) -> Iterator[Fault]:
     """`backward`, `step`, `zero_grad`, `eval` or `train` is named, and not called.
 
-    Without its brackets the statement only looks the method up.
+    Without its parentheses the statement only looks the method up.
 
     Bad:
 

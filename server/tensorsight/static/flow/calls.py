@@ -142,7 +142,7 @@ def follow(flow: Flow, closure: Closure, given: Arguments) -> Abstract:
         affordable
         and not closure.opaque
         and node not in flow.active
-        and not closure.scope.file.mentions("yield", node)
+        and not closure.scope.file.has_keyword("yield", node)
     ):
         return run_body(flow, closure, given, flow.stack)
     flow.incomplete.add(node)
@@ -184,7 +184,7 @@ def run_body(flow: Flow, closure: Closure, given: Arguments, callers: Stack) -> 
             leave(flow, exits)
         if len(exits.paths) != 1 or not isinstance(node.body[-1], ast.Return):
             flow.state.merge(
-                exits.mark, exits.paths, dying=None if scope.file.mentions("def", node) else scope.names
+                exits.mark, exits.paths, dying=None if scope.file.has_keyword("def", node) else scope.names
             )
         result = flow.state.join_all(exits.values)
         return declared.refined(flow, UNKNOWN if result is NOTHING else result, node.returns)

@@ -1,7 +1,7 @@
 """Interprets loops and comprehensions.
 
 A loop over a short known sequence is unrolled. Any other runs once; again if that changed what the
-next round would see; and a third time on the join of both if tensors are still changing.
+next iteration would see; and a third time on the join of both if tensors are still changing.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ def _for(flow: Flow, node: ast.For) -> bool:
 
     def run_any() -> bool:
         flow.site = node.iter
-        # A loader gives a new batch in each round.
+        # A loader gives a new batch in each iteration.
         return run(
             containers.element_of(
                 flow, content if type(iterable) is Container else containers.content_of(flow, iterable)
@@ -48,7 +48,7 @@ def _for(flow: Flow, node: ast.For) -> bool:
             if not _round(flow, partial(run, item)):
                 return False
     elif not _repeat(flow, run_any):
-        # Every round leaves the function, so only a loop of no rounds goes on.
+        # Every iteration leaves the function, so only a loop of no iterations goes on.
         return True
     return not node.orelse or branch(flow, partial(flow.execute, node.orelse), lambda: True)
 
@@ -66,7 +66,7 @@ def _while(flow: Flow, node: ast.While) -> bool:
 def _unrolls(flow: Flow, items: tuple[Abstract, ...], node: ast.For | ast.expr) -> bool:
     if len(items) > _LONGEST_UNROLLED or flow.steps > flow.budget:
         return False
-    if isinstance(node, ast.For) and flow.frame.file.mentions("break", node):
+    if isinstance(node, ast.For) and flow.frame.file.has_keyword("break", node):
         return False
     # Counting is unrolled where it builds a model, and not where it trains one.
     builds = flow.frame.function is not None and getattr(flow.frame.function.node, "name", "") == "__init__"
@@ -119,7 +119,7 @@ def _changed(flow: Flow, mark: int) -> list[tuple[dict[str, Abstract], str, Abst
 
 
 def _widen(flow: Flow, mark: int) -> bool:
-    """Make counters and growing lists stand for any round, and say whether anything changed."""
+    """Make counters and growing lists stand for any iteration, and say whether anything changed."""
     changed = _changed(flow, mark)
     for slots, key, old in changed:
         new = slots[key]

@@ -188,15 +188,15 @@ def masked(call: OpCall) -> str | None:
 
 
 def loss(call: OpCall) -> str | None:
-    scores, target = call.first, call.facts("target")
+    logits, target = call.first, call.facts("target")
     if (
-        scores.dtype
-        and scores.dtype not in FLOAT_DTYPES
+        logits.dtype
+        and logits.dtype not in FLOAT_DTYPES
         and (call.name in CLASS_LOSSES or "binary" in call.name)
     ):
         raise Misfit
     if call.name in CLASS_LOSSES:
-        has_classes = call.name == "nll_loss" or (scores.rank and target.rank == scores.rank - 1)
+        has_classes = call.name == "nll_loss" or (logits.rank and target.rank == logits.rank - 1)
         if target.dtype in ("int32", "int16", "int8", "bool") or (
             target.dtype in FLOAT_DTYPES and has_classes
         ):
@@ -204,17 +204,17 @@ def loss(call: OpCall) -> str | None:
         weight = call.facts("weight").dtype
         if (
             call.autocast is False
-            and scores.dtype
-            and weight not in (None, scores.dtype)
+            and logits.dtype
+            and weight not in (None, logits.dtype)
             and target.dtype == "int64"
         ):
             raise Misfit
-        return computed(call) if target.dtype in ("int64", scores.dtype) else None
+        return computed(call) if target.dtype in ("int64", logits.dtype) else None
     if call.name == "binary_cross_entropy":
         return matching(call)
     if call.name == "binary_cross_entropy_with_logits" and target.dtype in INTEGER_DTYPES:
         raise Misfit
-    return computed(call) if scores.dtype == target.dtype else None
+    return computed(call) if logits.dtype == target.dtype else None
 
 
 def device_of(call: OpCall) -> str | None:

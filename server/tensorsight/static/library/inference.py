@@ -1,4 +1,4 @@
-"""Infers an op's results from the table, and when it is certain to fail, what would mend it."""
+"""Infers an op's results from the table, and when it is certain to fail, what would fix it."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def facts_with(shape: Layout, dtype: str | None, device: str | None) -> TensorFa
 
 
 def find_suspects(call: OpCall) -> tuple[Suspect, ...]:
-    """The static twin of the worker's replay: change one thing, and ask the table again."""
+    """As the worker's replay does: change one thing, and ask the table again."""
     tensors = dict(_tensors(call.values))
     devices = [
         WrongDevice(role, other.device) for role in tensors for other in tensors.values() if other.device

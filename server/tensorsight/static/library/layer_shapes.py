@@ -142,20 +142,20 @@ def recurrent(call: OpCall) -> Several:
 
 
 def loss(call: OpCall) -> Layout:
-    scores, target = closed(call.first), closed(call.facts("target"))
+    logits, target = closed(call.first), closed(call.facts("target"))
     each: Layout = None
     if call.name in ("cross_entropy", "nll_loss"):
-        each = scores and with_size(scores, min(1, len(scores) - 1))
+        each = logits and with_size(logits, min(1, len(logits) - 1))
         is_soft = (
             call.facts("target").dtype in FLOAT_DTYPES
             and target is not None
-            and len(target) == len(scores or ())
+            and len(target) == len(logits or ())
         )
-        if scores and len(scores) > 1 and call.facts("target").dtype:
-            _require_equal(scores if is_soft else each, target)
+        if logits and len(logits) > 1 and call.facts("target").dtype:
+            _require_equal(logits if is_soft else each, target)
     elif call.name.startswith("binary"):
-        _require_equal(scores, target)
-        each = scores
+        _require_equal(logits, target)
+        each = logits
     else:
         each = broadcast_all([call.first, call.facts("target")])
     reduction = call.get("reduction", "mean")

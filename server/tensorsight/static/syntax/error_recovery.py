@@ -1,6 +1,6 @@
 """Replaces the statement behind a syntax error with a stand-in. No other code moves.
 
-Nothing is completed: a guess at what the user will type could make a rule cry wolf.
+Nothing is completed: a guess at what the user will type could cause a false finding.
 """
 
 from __future__ import annotations
@@ -97,7 +97,7 @@ class Draft:
         at = self._locate(error)
         del self._lines[max(self._statements[at].first, 1) :]
 
-    def repair(self, error: SyntaxError) -> None:
+    def skip(self, error: SyntaxError) -> None:
         at = self._locate(error)
         here, before = self._statement(at), self._statement(at - 1)
         self._attempts[here.first] += 1

@@ -12,7 +12,7 @@ from tensorsight.static.syntax.error_recovery import UNKNOWN, Draft
 
 __all__ = ["UNKNOWN", "parse"]
 
-_MOST_REPAIRS = 40
+_MOST_ERRORS = 40
 
 
 def parse(source: Source) -> tuple[ast.Module, list[Related]]:
@@ -25,14 +25,14 @@ def parse(source: Source) -> tuple[ast.Module, list[Related]]:
     draft = Draft(source.code)
     if draft.close_stray_string():
         outcome = _parse(draft.code)
-    for attempt in range(_MOST_REPAIRS + 10):
+    for attempt in range(_MOST_ERRORS + 10):
         if isinstance(outcome, ast.Module):
             return outcome, problems
-        if attempt == _MOST_REPAIRS:
+        if attempt == _MOST_ERRORS:
             # This is hardly Python: settle for the part above.
             draft.cut(outcome)
         else:
-            draft.repair(outcome)
+            draft.skip(outcome)
         outcome = _parse(draft.code)
     return ast.Module([], []), problems
 

@@ -116,7 +116,7 @@ class ParsedFile:
     def declared_global(self) -> set[str]:
         return set(re.findall(r"\w+", " ".join(re.findall(r"global ([\w, ]+)", self.source.text))))
 
-    def mentions(self, word: str, node: ast.AST) -> bool:
+    def has_keyword(self, word: str, node: ast.AST) -> bool:
         """Whether a keyword stands in a node, after its first line. Much cheaper than a walk."""
         if word not in self._keyword_lines:
             pattern = re.compile(rf"^[^#\"']*\b{word}\b")

@@ -23,7 +23,7 @@ _ALTERNATIVES = 3
 def check(context: Context) -> Iterator[Fault]:
     """A tensor's size, rank or order of axes does not fit the op that it reaches.
 
-    The finding stands on the layer argument, reshape or data line that set the size, and links to
+    The finding is placed on the layer argument, reshape or data line that set the size, and links to
     the line that fails and to the other side. A wrong layout is suspected before a wrong layer,
     and a layer before the data. A change of size is never applied by `--fix`.
 
@@ -31,14 +31,14 @@ def check(context: Context) -> Iterator[Fault]:
 
     ```python
     head = nn.Linear(128, 10)
-    scores = head(torch.randn(2, 4, 4, 4).flatten(1))
+    logits = head(torch.randn(2, 4, 4, 4).flatten(1))
     ```
 
     Good:
 
     ```python
     head = nn.Linear(64, 10)
-    scores = head(torch.randn(2, 4, 4, 4).flatten(1))
+    logits = head(torch.randn(2, 4, 4, 4).flatten(1))
     ```
     """
     for failure, call in failures_of(context, "shape"):

@@ -10,7 +10,7 @@ from tensorsight.core.ops import CLASS_LOSSES, FACTORIES, LOSSES, NEW_FACTORIES,
 from tensorsight.core.suspects import WrongAxes, WrongRank
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
-from tensorsight.rules.fixes.layouts import reorder_call, rerank_call
+from tensorsight.rules.fixes.layouts import reorder_call, reshape_call
 from tensorsight.rules.queries import numbers
 from tensorsight.rules.queries.provenance import is_weight, last_placed, layout_path
 from tensorsight.rules.rule import Fault
@@ -88,7 +88,7 @@ def by_rank(
 ) -> Explanation | None:
     shape, wanted = operand.facts.shape or (), suspect.shape
     origin, used = last_placed(layout_path(operand)), context.expression_for(operand, failure.stack)
-    method, name = rerank_call(shape, wanted), context.name_of(operand, failure.stack, "the input")
+    method, name = reshape_call(shape, wanted), context.name_of(operand, failure.stack, "the input")
     if is_weight(operand) or not (failure.stack or origin.stack):
         return None
     span = used.span if used else (failure.stack or origin.stack)[0]
@@ -132,10 +132,10 @@ def _dropped(context: Context, op: Node) -> Fix | None:
 def one_hot_target(context: Context, failure: Failure, call: Node) -> Explanation | None:
     if call.op not in CLASS_LOSSES or len(call.inputs) < 2:
         return None
-    scores, target = call.inputs[:2]
+    logits, target = call.inputs[:2]
     flattened = target.op in RESHAPES and bool(target.inputs)
     rows = target.inputs[0] if flattened else target
-    if rows.facts.shape != scores.facts.shape or scores.facts.rank != 2:
+    if rows.facts.shape != logits.facts.shape or logits.facts.rank != 2:
         return None
     used = context.expression_for(rows, target.stack if flattened else failure.stack)
     site = context.site(target.stack[0]) if flattened and target.stack else used

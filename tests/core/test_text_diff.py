@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensorsight.core.shifts import Shift
 from tensorsight.core.source import Source, Span
+from tensorsight.core.text_diff import TextDiff
 
 TEXTS = st.lists(
     st.sampled_from(["x", "y = ", "f(", ")", " ", "\n", "\r\n", "é", "\f", "12"]), max_size=25
@@ -13,11 +13,11 @@ TEXTS = st.lists(
 @given(TEXTS, TEXTS)
 def test_the_edits_turn_one_text_into_the_other(old, new):
     source = Source("a.py", old)
-    assert source.edited(Shift(source, Source("a.py", new)).edits()).text == new
+    assert source.edited(TextDiff(source, Source("a.py", new)).edits()).text == new
 
 
 def test_a_span_moves_with_its_text_and_is_lost_with_it():
-    shift = Shift(Source("a.py", "a = f(b)\nc = 1\n"), Source("a.py", "import x\na = g(f(b.t()))\nd = 1\n"))
-    assert shift.intact(Span("a.py", 1, 7, 1, 8)) == Span("a.py", 2, 9, 2, 10)
-    assert shift.intact(Span("a.py", 2, 1, 2, 2)) is None
-    assert shift.nearest(Span("a.py", 2, 1, 2, 2)) == Span("a.py", 3, 1, 3, 2)
+    diff = TextDiff(Source("a.py", "a = f(b)\nc = 1\n"), Source("a.py", "import x\na = g(f(b.t()))\nd = 1\n"))
+    assert diff.intact(Span("a.py", 1, 7, 1, 8)) == Span("a.py", 2, 9, 2, 10)
+    assert diff.intact(Span("a.py", 2, 1, 2, 2)) is None
+    assert diff.nearest(Span("a.py", 2, 1, 2, 2)) == Span("a.py", 3, 1, 3, 2)

@@ -25,7 +25,7 @@ class _Change(NamedTuple):
     new_end: int
 
 
-class Shift:
+class TextDiff:
     def __init__(self, old: Source, new: Source) -> None:
         self.old, self.new = old, new
         self._changes = [

@@ -28,7 +28,7 @@ class Result(NamedTuple):
 def examine(engine: Engine, folder: str, problems: list[str]) -> Iterator[Result]:
     """`problems` is where the engine's messages about the settings arrive."""
     # It exists only in memory.
-    path = os.path.join(folder, "tensorsight_checkup.py")
+    path = os.path.join(folder, "tensorsight_doctor.py")
     yield Result("ok", "server", f"Tensorsight {__version__} in {sys.executable}")
     settings, defaults = engine.settings_for(path), Settings()
     yield from (Result("problem", "settings", problem) for problem in problems)

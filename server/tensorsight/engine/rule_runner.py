@@ -13,7 +13,7 @@ from tensorsight.rules.context import Context
 from tensorsight.rules.registry import rules_by_name
 
 
-def judge(context: Context, notify: Callable[[str], None]) -> list[Finding]:
+def run_rules(context: Context, notify: Callable[[str], None]) -> list[Finding]:
     """The findings of every rule, selected or not: one that is off still claims its failures."""
     findings = []
     for rule in rules_by_name().values():
@@ -71,7 +71,7 @@ def is_selected(name: str, settings: Settings) -> bool:
 
 def _is_explained(finding: Finding, others: list[Finding]) -> bool:
     rules = rules_by_name()
-    # One edit that mends both an error and a warning on its line shows them to be one fault.
+    # One edit that fixes both an error and a warning on its line shows them to be one fault.
     twins = (other for other in others if other.severity == "error" and other.span[:2] == finding.span[:2])
     if (
         finding.severity != "error"

@@ -10,30 +10,30 @@ from dataclasses import replace
 from functools import cached_property
 
 from tensorsight.core.findings import Finding, Fix
-from tensorsight.core.shifts import Shift
 from tensorsight.core.source import Source, Span
+from tensorsight.core.text_diff import TextDiff
 from tensorsight.engine.results import DEVICE_NAMES, TensorView, TraceReport
 from tensorsight.engine.views import Views
 from tensorsight.rules.queries.places import LOOPS
 from tensorsight.static.syntax.tree import ParsedFile
 
-_REMARKS = re.compile(r"(?:[ \t]*(?:#[^\r\n]*)?[\r\n])*(?:[ \t]*#[^\r\n]*)?")
+_COMMENTS = re.compile(r"(?:[ \t]*(?:#[^\r\n]*)?[\r\n])*(?:[ \t]*#[^\r\n]*)?")
 
 
-class AgedReport:
+class TrackedReport:
     """`sources` are the files that ran, as they are now. Spans that go in and out are in those."""
 
     def __init__(self, report: TraceReport, sources: dict[str, Source]) -> None:
         self.report, self.sources = report, sources
-        self._shifts = {
-            path: Shift(old, sources[path]) for path, old in report.sources.items() if old != sources[path]
+        self._diffs = {
+            path: TextDiff(old, sources[path]) for path, old in report.sources.items() if old != sources[path]
         }
-        self._back = {path: Shift(shift.new, shift.old) for path, shift in self._shifts.items()}
+        self._back = {path: TextDiff(diff.new, diff.old) for path, diff in self._diffs.items()}
         self._views: dict[str, Views] = {}
 
     @property
     def is_unedited(self) -> bool:
-        return not self._shifts
+        return not self._diffs
 
     @cached_property
     def is_stale(self) -> bool:
@@ -41,7 +41,7 @@ class AgedReport:
         return bool(self._changed_files)
 
     def now(self, span: Span) -> Span:
-        return self._shifts[span.path].nearest(span) if span.path in self._shifts else span
+        return self._diffs[span.path].nearest(span) if span.path in self._diffs else span
 
     def at(self, span: Span) -> TensorView | None:
         old = self._back[span.path].intact(span) if span.path in self._back else span
@@ -55,7 +55,7 @@ class AgedReport:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """Once the code has changed, a traced finding may be mended, and is only a hint."""
+        """Once the code has changed, a traced finding may be fixed, and is only a hint."""
         if self.is_unedited:
             return list(self.report.findings)
         kept = (
@@ -72,7 +72,7 @@ class AgedReport:
         return self._views[path]
 
     def _intact(self, span: Span) -> Span | None:
-        return self._shifts[span.path].intact(span) if span.path in self._shifts else span
+        return self._diffs[span.path].intact(span) if span.path in self._diffs else span
 
     def _marked(self, view: TensorView, span: Span) -> TensorView:
         if view.span in self._stale_spans:
@@ -107,7 +107,7 @@ class AgedReport:
         places = [finding.span, *(edit.span for fix in finding.fixes for edit in fix.edits)]
         if not self.is_stale:
             return not all(map(self._intact, places))
-        edited = [edit.span for shift in self._shifts.values() for edit in shift.edits()]
+        edited = [edit.span for diff in self._diffs.values() for edit in diff.edits()]
         return any(
             span.path == edit.path and span.line <= edit.end_line + 1 and edit.line <= span.end_line + 1
             for span in places
@@ -117,7 +117,7 @@ class AgedReport:
     @cached_property
     def _changed_files(self) -> dict[str, ParsedFile]:
         """As they were, each file whose code differs now."""
-        files = {path: (ParsedFile(shift.old), ParsedFile(shift.new)) for path, shift in self._shifts.items()}
+        files = {path: (ParsedFile(diff.old), ParsedFile(diff.new)) for path, diff in self._diffs.items()}
         return {
             path: old
             for path, (old, new) in files.items()
@@ -131,7 +131,7 @@ class AgedReport:
         edits = (
             (file, span)
             for path, file in self._changed_files.items()
-            for span in _edited_code(self._shifts[path])
+            for span in _edited_code(self._diffs[path])
         )
         first = min((self._recorded_before(file, span) for file, span in edits), default=len(values))
         return {value.span for value in values[first:]}
@@ -142,7 +142,7 @@ class AgedReport:
         around = [node, *file.ancestors(node)] if node else []
         functions = [item for item in around if isinstance(item, ast.FunctionDef)]
         scope = functions[0] if functions else file.tree
-        # An edit in a loop reaches the statements above it in the next round.
+        # An edit in a loop reaches the statements above it in the next iteration.
         starts = [
             item
             for item in around[: around.index(scope) if scope in around else None]
@@ -177,15 +177,15 @@ class AgedReport:
         return count
 
 
-def _edited_code(shift: Shift) -> list[Span]:
+def _edited_code(diff: TextDiff) -> list[Span]:
     """The places that were edited, without those where only comments and blank lines came or went."""
-    edits = shift.edits()
-    remarks = [
+    edits = diff.edits()
+    comments = [
         edit
         for edit in edits
-        if _REMARKS.fullmatch(edit.text) and _REMARKS.fullmatch(shift.old.text_of(edit.span))
+        if _COMMENTS.fullmatch(edit.text) and _COMMENTS.fullmatch(diff.old.text_of(edit.span))
     ]
-    return [edit.span for edit in edits if edit not in remarks] or [edit.span for edit in edits]
+    return [edit.span for edit in edits if edit not in comments] or [edit.span for edit in edits]
 
 
 def _basis(report: TraceReport) -> str:

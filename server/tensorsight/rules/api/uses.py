@@ -13,7 +13,7 @@ from tensorsight.rules.api.releases import package_of, reached
 from tensorsight.rules.context import Context, Site
 
 
-class Mention(NamedTuple):
+class ApiUse(NamedTuple):
     """`site` is an `ast.alias`, or the expression that names the change. `name` may lie under it."""
 
     site: Site
@@ -27,8 +27,8 @@ class Mention(NamedTuple):
 
     @property
     def advice(self) -> str:
-        use = self.change.replacement and f"use `{self.change.replacement}`"
-        return ", ".join(filter(None, (use, self.change.advice)))
+        instead = self.change.replacement and f"use `{self.change.replacement}`"
+        return ", ".join(filter(None, (instead, self.change.advice)))
 
     @property
     def is_internal(self) -> bool:
@@ -41,36 +41,34 @@ class Mention(NamedTuple):
         return is_gone and (self.call is not None or not self.change.stub)
 
 
-class Finder:
+class UseFinder:
     def __init__(self, table: Mapping[str, Change]) -> None:
         self._table = table
         # Nearly every name is looked up again and again, and is in no table.
         self._change_of = lru_cache(maxsize=8192)(self._look_up)
 
-    def mentions(self, context: Context) -> Iterator[Mention]:
+    def find(self, context: Context) -> Iterator[ApiUse]:
         """A name that is imported is reported once, at the import, unless each call needs its own fix."""
         imports = [
-            Mention(Site(file, alias), name, change)
+            ApiUse(Site(file, alias), name, change)
             for file, alias, name in context.usage.imports
             if (change := self._change_of(name))
         ]
-        imported = {mention.change.name for mention in imports}
+        imported = {use.change.name for use in imports}
         used = set()
-        for mention in self._uses(context):
-            change, is_alias = mention.change, isinstance(mention.site.node, ast.Name)
-            fails_on_import = not change.stub and reached(context, mention.package, change.removed)
+        for use in self._uses(context):
+            change, is_alias = use.change, isinstance(use.site.node, ast.Name)
+            fails_on_import = not change.stub and reached(context, use.package, change.removed)
             if fails_on_import and any(f"{change.name}.".startswith(f"{name}.") for name in imported):
                 continue
-            if is_alias and (
-                change.drop_in or fails_on_import or not (mention.call or change.name in imported)
-            ):
+            if is_alias and (change.drop_in or fails_on_import or not (use.call or change.name in imported)):
                 continue
             if is_alias:
                 used.add(change.name)
-            yield mention
-        yield from (mention for mention in imports if mention.change.name not in used)
+            yield use
+        yield from (use for use in imports if use.change.name not in used)
 
-    def _uses(self, context: Context) -> Iterator[Mention]:
+    def _uses(self, context: Context) -> Iterator[ApiUse]:
         calls = {
             call.func: (file, call, name)
             for file, call, name in context.usage.calls
@@ -89,7 +87,7 @@ class Finder:
             ):
                 continue
             call = calls[whole][1] if name == change.name and whole in calls else None
-            yield Mention(Site(file, node), name, change, call)
+            yield ApiUse(Site(file, node), name, change, call)
 
     def _look_up(self, name: str) -> Change | None:
         prefix = name
