@@ -16,9 +16,9 @@ def finding(line=1, end_line=None, rule=EPS, path=PATH):
     return Finding(rule, "warning", "wrong", Span(path, line, 1, end_line or line, 2))
 
 
-def left(text, *findings, judged=lambda _: True):
+def left(text, *findings, is_conclusive=lambda _: True):
     source = text if isinstance(text, Source) else Source(PATH, text)
-    return ignores.apply(ParsedFile(source), list(findings), judged=judged)
+    return ignores.apply(ParsedFile(source), list(findings), is_conclusive=is_conclusive)
 
 
 @pytest.mark.parametrize(
@@ -112,8 +112,8 @@ def test_unused_names_are_removed(names):
 @pytest.mark.parametrize("words", ["ignore", f"ignore[{SHAPE}]"])
 def test_silence_that_is_not_final_gives_no_hint(words):
     text = f"x = 1  # tensorsight: {words}\n"
-    assert left(text, judged=lambda name: name != SHAPE) == []
-    assert left(text, judged=lambda name: name != "unused-ignore") == []
+    assert left(text, is_conclusive=lambda name: name != SHAPE) == []
+    assert left(text, is_conclusive=lambda name: name != "unused-ignore") == []
     assert left(text + "y = (\n") == []
 
 
@@ -134,7 +134,7 @@ def test_the_quick_fix_hides_the_finding_and_keeps_the_code(before, after):
     source = Source(PATH, before)
     edited = source.edited(ignores.ignore_fix(source, finding()).edits)
     assert edited.text == after.replace("@", f"# tensorsight: ignore[{EPS}]")
-    assert left(edited, finding(), judged=lambda _: False) == []
+    assert left(edited, finding(), is_conclusive=lambda _: False) == []
     assert ast.dump(ast.parse(edited.text)) == ast.dump(ast.parse(before))
 
 
