@@ -68,12 +68,8 @@ def _common_fixes(context: Context, failure: Failure) -> Iterator[Fix | None]:
         return
     for flag in ErrorText.SUGGESTED_FLAG.findall(failure.message)[:2]:
         name, value = flag.groups()
-        yield edits.fix(
-            "set_keyword",
-            f"pass `{name}={value}`",
-            edits.set_keyword(site, name, value),
-            subject=f"{name}={value}",
-        )
+        change = edits.set_keyword(site, name, value)
+        yield edits.fix("set_keyword", f"pass `{name}={value}`", change, subject=f"{name}={value}")
     given = [site.to(item) for item in site.node.args]
     if call and call.op in CONVERSIONS and given:
         yield from _conversions(site, given[0], call)
@@ -87,34 +83,23 @@ def _common_fixes(context: Context, failure: Failure) -> Iterator[Fix | None]:
     if call and call.op == "LSTM" and (state := call.operand("1", "hx")):
         if used := context.expression_for(state, failure.stack):
             zeros, imports = spell(site.file, "torch.zeros_like")
-            yield edits.fix(
-                "rewrite", "add a cell state", edits.wrap(used, "(", f", {zeros}({used.text}))"), imports
-            )
+            change = edits.wrap(used, "(", f", {zeros}({used.text}))")
+            yield edits.fix("rewrite", "add a cell state", change, imports)
 
 
 def _conversions(site: Site, data: Site, call: Node) -> Iterator[Fix | None]:
     if call.inputs and isinstance(site.node, ast.Call):
         stack, imports = spell(site.file, "torch.stack")
-        yield edits.fix(
-            "replace_call",
-            "join the tensors with `stack`",
-            edits.replace(site, f"{stack}({data.text})"),
-            imports,
-        )
+        change = edits.replace(site, f"{stack}({data.text})")
+        yield edits.fix("replace_call", "join the tensors with `stack`", change, imports)
     elif numpy_dtype(call) == "object":
-        yield edits.fix(
-            "cast", "convert the array to float32", edits.append(data, '.astype("float32")'), subject="data"
-        )
+        change = edits.append(data, '.astype("float32")')
+        yield edits.fix("cast", "convert the array to float32", change, subject="data")
     elif numpy_dtype(call):
         yield edits.fix("copy", "copy the array", edits.append(data, ".copy()"), safety="safe")
 
 
 def _wrapped(site: Site, function: str) -> Fix | None:
     name, imports = spell(site.file, function)
-    return edits.fix(
-        "cast",
-        f"wrap {site.quoted('it')} in `{name}`",
-        edits.wrap(site, f"{name}(", ")"),
-        imports,
-        subject=site.quoted(""),
-    )
+    title = f"wrap {site.quoted('it')} in `{name}`"
+    return edits.fix("cast", title, edits.wrap(site, f"{name}(", ")"), imports, subject=site.quoted(""))

@@ -44,18 +44,9 @@ def check(context: Context) -> Iterator[Fault]:
             continue
         site = Site(file, call)
         if reached(context, "torch", (2, 1)) and not is_guarded(site):
-            fixes = [
-                edits.fix(
-                    "set_keyword",
-                    "pass `use_reentrant=False`",
-                    edits.set_keyword(site, "use_reentrant", "False"),
-                ),
-                edits.fix(
-                    "set_keyword",
-                    "keep the reentrant variant",
-                    edits.set_keyword(site, "use_reentrant", "True"),
-                    safety="safe",
-                ),
-            ]
+            change = edits.set_keyword(site, "use_reentrant", "False")
+            edit = edits.set_keyword(site, "use_reentrant", "True")
+            fix = edits.fix("set_keyword", "keep the reentrant variant", edit, safety="safe")
+            fixes = [edits.fix("set_keyword", "pass `use_reentrant=False`", change), fix]
             message = f"`{name.rpartition('.')[2]}` needs `use_reentrant`; torch recommends False"
             yield Fault(file.span(call.func), message, "no use_reentrant", fixes=fixes)

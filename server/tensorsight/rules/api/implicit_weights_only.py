@@ -49,9 +49,8 @@ def check(context: Context) -> Iterator[Fault]:
         use = _use_as_module(site)
         trust = edits.fix("set_keyword", "trust the file", edits.set_keyword(site, "weights_only", "False"))
         if not reached(context, "torch", (2, 6)):
-            restrict = edits.fix(
-                "set_keyword", "load tensors only", edits.set_keyword(site, "weights_only", "True")
-            )
+            change = edits.set_keyword(site, "weights_only", "True")
+            restrict = edits.fix("set_keyword", "load tensors only", change)
             message = "before torch 2.6, `torch.load` runs any code in the file unless `weights_only=True`"
             if not is_guarded(site):
                 yield Fault(

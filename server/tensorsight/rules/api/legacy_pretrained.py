@@ -87,6 +87,5 @@ def _fix(site: Site, call: ast.Call, keyword: ast.keyword, builder: str) -> Fix 
     text = f"{_KEYWORDS[old]}={value}"
     # A variable may hold a string or a set of weights, which is more than true or false.
     is_exact = isinstance(keyword.value, ast.Constant)
-    return edits.fix(
-        "set_keyword", f"write `{text}`", edits.replace(site, text), safety="safe" if is_exact else "review"
-    )
+    change = edits.replace(site, text)
+    return edits.fix("set_keyword", f"write `{text}`", change, safety="safe" if is_exact else "review")

@@ -66,15 +66,8 @@ def _explain(context: Context, failure: Failure, user: Node, stale: Node) -> Fau
             used := context.expression_for(stale, (statement.span,))
             or context.expression_for(stale, user.stack)
         ):
-            fixes.insert(
-                0,
-                edits.fix(
-                    "detach",
-                    f"detach `{text}` from the last step",
-                    edits.append(used, ".detach()"),
-                    subject=f"`{text}`",
-                ),
-            )
+            title = f"detach `{text}` from the last step"
+            fixes.insert(0, edits.fix("detach", title, edits.append(used, ".detach()"), subject=f"`{text}`"))
         message = f"`{text}` carries the last step's graph into this one, and that graph has been freed"
         return Fault(statement.span, message, "carried between steps", fixes=fixes)
     uses = [
@@ -92,14 +85,8 @@ def _explain(context: Context, failure: Failure, user: Node, stale: Node) -> Fau
     loop = level and enclosing(level[1], *LOOPS)
     if level and loop and not loop.span.contains(level[0].span):
         first = loop.to(getattr(loop.node, "body")[0])  # noqa: B009
-        fixes = [
-            edits.fix(
-                "move_statement",
-                "compute it in every step",
-                edits.move_statement(level[0], first, after=False),
-            ),
-            detach,
-        ]
+        change = edits.move_statement(level[0], first, after=False)
+        fixes = [edits.fix("move_statement", "compute it in every step", change), detach]
         message = f"{name} is computed once, but its graph is freed by the loop's first backward"
         return Fault(
             level[0].span, message, "computed before the loop", [note(user.stack, "used here")], fixes
@@ -107,11 +94,8 @@ def _explain(context: Context, failure: Failure, user: Node, stale: Node) -> Fau
     if not backwards or not backwards[-1].stack:
         return None
     earlier = context.site(backwards[-1].stack[0])
-    retain = edits.fix(
-        "set_keyword",
-        "keep the graph in the first backward",
-        edits.set_keyword(earlier, "retain_graph", "True"),
-    )
+    change = edits.set_keyword(earlier, "retain_graph", "True")
+    retain = edits.fix("set_keyword", "keep the graph in the first backward", change)
     later = context.training.events[
         len(context.training.events) - context.training.events[::-1].index(backwards[-1]) :
     ]

@@ -100,9 +100,8 @@ def _has_float_output(forward: Function) -> bool:
 
 def _too_few(site: Site, count: int, needed: int) -> Fault:
     last = site.to(parts_of(site.node)[-1]) if isinstance(site.node, ast.expr) else site
-    fix = edits.fix(
-        "rewrite", "return None for the other arguments", [Edit(last.span.end, ", None" * (needed - count))]
-    )
+    change = [Edit(last.span.end, ", None" * (needed - count))]
+    fix = edits.fix("rewrite", "return None for the other arguments", change)
     message = f"`backward` returns {count} of the {needed} gradients that `forward`'s arguments need"
     return Fault(site.span, message, "too few gradients", fixes=[fix])
 
@@ -158,13 +157,8 @@ def _misfit(context: Context, wanted: Node, given: Node) -> Fault | None:
     site, fixes = context.site(given.stack[0]), []
     for other, node in tensors_in_scope(context, site):
         if node.facts.shape == shape and product(own) == product(shape):
-            fixes.append(
-                edits.fix(
-                    "reshape",
-                    f"give it the shape of `{other}`",
-                    edits.append(site, f".reshape({other}.shape)"),
-                )
-            )
+            change = edits.append(site, f".reshape({other}.shape)")
+            fixes.append(edits.fix("reshape", f"give it the shape of `{other}`", change))
     message = (
         f"{name} is {shape_text(own)}, but the argument that it is the gradient of is {shape_text(shape)}"
     )

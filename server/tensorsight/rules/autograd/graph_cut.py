@@ -185,30 +185,19 @@ def _fixes(context: Context, cut: Node, site: Site) -> Iterator[Fix | None]:
         and not context.values_at(site.to(data).span)
     ):
         stack, imports = spell(site.file, "torch.stack")
-        yield edits.fix(
-            "replace_call",
-            "join the tensors with `stack`",
-            edits.replace(site, f"{stack}({site.to(data).text})"),
-            imports,
-        )
+        change = edits.replace(site, f"{stack}({site.to(data).text})")
+        yield edits.fix("replace_call", "join the tensors with `stack`", change, imports)
     elif source and cut.op in ("item", "detach", "data", "tensor"):
         rewrapped = isinstance(outer, ast.Call) and called_name(outer) in ("tensor", "Variable")
         target = site.to(outer) if outer and rewrapped else site
-        yield edits.fix(
-            "keep_gradient",
-            f"use {source.quoted('the tensor')} itself",
-            edits.replace(target, edits.atom(source)),
-            subject=source.quoted(""),
-        )
+        title = f"use {source.quoted('the tensor')} itself"
+        change = edits.replace(target, edits.atom(source))
+        yield edits.fix("keep_gradient", title, change, subject=source.quoted(""))
     elif source and cut.op == "argmax" and type(dim := cut.option("dim", "1")) is int:
         arange, imports = spell(site.file, "torch.arange")
         logits = edits.atom(source)
         positions = f"{arange}({logits}.size({dim}), dtype={logits}.dtype, device={logits}.device)"
         expected = f"({logits}.softmax({dim}).movedim({dim}, -1) @ {positions})"
         if isinstance(source.node, ast.Name) and not cut.option("keepdim"):
-            yield edits.fix(
-                "keep_gradient",
-                "use the expected position, which has a gradient",
-                edits.replace(site, expected),
-                imports,
-            )
+            title = "use the expected position, which has a gradient"
+            yield edits.fix("keep_gradient", title, edits.replace(site, expected), imports)

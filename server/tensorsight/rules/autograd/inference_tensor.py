@@ -49,16 +49,12 @@ def check(context: Context) -> Iterator[Fault]:
         if made is None or call.inference:
             continue
         mode = gradient_mode_at(context, made.stack, "inference_mode")
+        title = "use `no_grad` instead"
         yield Fault(
             mode.span if mode else made.stack[0],
             f"{context.name_of(made)} is made under `inference_mode`, and then used in training",
             "its tensors cannot be trained with",
             [note(made.stack, "made here"), fails_here(failure)],
-            [
-                mode
-                and edits.fix(
-                    "set_mode", "use `no_grad` instead", edits.rename(mode, "no_grad"), safety="safe"
-                )
-            ],
+            [mode and edits.fix("set_mode", title, edits.rename(mode, "no_grad"), safety="safe")],
             symptom(failure),
         )

@@ -40,9 +40,8 @@ def check(context: Context) -> Iterator[Fault]:
             continue
         site, name = context.site(failure.stack[0]), context.name_of(leaf)
         header, imports = spell(site.file, "torch.no_grad")
-        fix = edits.fix(
-            "set_mode", "write under `no_grad`", edits.enclose(site, site, f"with {header}():"), imports
-        )
+        change = edits.enclose(site, site, f"with {header}():")
+        fix = edits.fix("set_mode", "write under `no_grad`", change, imports)
         message = f"{name} requires grad and is a leaf, so it cannot be changed in place here"
         related = [note(leaf.stack, f"{name} is made here")]
         yield Fault(site.span, message, "written in place", related, [fix], symptom(failure))

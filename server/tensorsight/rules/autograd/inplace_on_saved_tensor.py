@@ -112,25 +112,15 @@ def _write_fixes(context: Context, overwrite: Overwrite, first: Overwrite) -> It
     if isinstance(target, ast.Name | ast.Attribute) and not _is_view_of(written, overwrite.saved):
         name = start.to(target).text
         if not _is_rewritten_in_loop(overwrite):
-            yield edits.fix(
-                "copy",
-                f"clone `{name}` before the write",
-                edits.insert_before(start, f"{name} = {name}.clone()"),
-                subject=f"`{name}`",
-            )
+            change = edits.insert_before(start, f"{name} = {name}.clone()")
+            yield edits.fix("copy", f"clone `{name}` before the write", change, subject=f"`{name}`")
     saver, saved = overwrite.saver, overwrite.saved
     if saved.stack != saver.stack and (operand := context.expression_for(saved, saver.stack)):
-        yield edits.fix(
-            "copy",
-            f"give {saver.op} a copy of {operand.quoted()}",
-            edits.append(operand, ".clone()"),
-            safety="safe",
-            subject=saver.op,
-        )
+        title = f"give {saver.op} a copy of {operand.quoted()}"
+        yield edits.fix("copy", title, edits.append(operand, ".clone()"), safety="safe", subject=saver.op)
     elif saver.stack and isinstance((result := context.site(saver.stack[0])).node, ast.expr):
-        yield edits.fix(
-            "copy", f"clone the result of {saver.op}", edits.append(result, ".clone()"), safety="safe"
-        )
+        change = edits.append(result, ".clone()")
+        yield edits.fix("copy", f"clone the result of {saver.op}", change, safety="safe")
 
 
 def _is_view_of(written: Node, saved: Node) -> bool:
@@ -158,19 +148,11 @@ def _out_of_place(site: Site) -> Fix | None:
             is_tight = edits.atom(value) == value.text or isinstance(value.node, ast.Constant)
             is_term = isinstance(getattr(value.node, "op", None), ast.Mult | ast.Div | ast.MatMult | ast.Pow)
             grouped = [] if is_tight or (is_term and symbol in "+-") else edits.wrap(value, "(", ")")
-            return edits.fix(
-                "out_of_place",
-                f"write `{name} = {name} {symbol} ...` instead",
-                [Edit(gap, operator), *grouped],
-                subject=name,
-            )
+            title = f"write `{name} = {name} {symbol} ...` instead"
+            return edits.fix("out_of_place", title, [Edit(gap, operator), *grouped], subject=name)
         case ast.Call() if flag := _inplace_flag(site.node):
-            return edits.fix(
-                "out_of_place",
-                "turn `inplace` off",
-                edits.replace(site.to(flag), "False"),
-                subject="inplace=",
-            )
+            change = edits.replace(site.to(flag), "False")
+            return edits.fix("out_of_place", "turn `inplace` off", change, subject="inplace=")
         case ast.Call(func=ast.Attribute(value=target, attr=name)) if name.endswith("_"):
             if name in _ONLY_IN_PLACE:
                 return None
@@ -179,13 +161,8 @@ def _out_of_place(site: Site) -> Fix | None:
                 if not isinstance(target, ast.Name | ast.Attribute) or site.file.qualified(target):
                     return None
                 rebind = [Edit(site.span.start, f"{site.to(target).text} = ")]
-            return edits.fix(
-                "out_of_place",
-                f"use `{name[:-1]}`, which makes a new tensor",
-                rebind,
-                edits.rename(site, name[:-1]),
-                subject=f".{name}",
-            )
+            title = f"use `{name[:-1]}`, which makes a new tensor"
+            return edits.fix("out_of_place", title, rebind, edits.rename(site, name[:-1]), subject=f".{name}")
     return None
 
 
@@ -209,18 +186,14 @@ def _step_fixes(context: Context, overwrite: Overwrite) -> Iterator[Fix | None]:
             made_before = any(span.path == step.span.path and span < step.span for span in source.stack[:1])
             if made_before and overwrite.saver in source.ancestry() and level:
                 if carrier := context.expression_for(source, (level,)):
-                    yield edits.fix(
-                        "detach",
-                        f"detach {carrier.quoted()} for the later loss",
-                        edits.append(carrier, ".detach()"),
-                        subject=carrier.quoted(""),
-                    )
+                    title = f"detach {carrier.quoted()} for the later loss"
+                    change = edits.append(carrier, ".detach()")
+                    yield edits.fix("detach", title, change, subject=carrier.quoted(""))
     if overwrite.backward and called_name(step.node) == "step":
         later = context.site(overwrite.backward[0])
         if later.file is step.file and later.file.parent(later.statement.node) is step.file.parent(
             step.statement.node
         ):
             moved = edits.insert_after(later, step.statement.text)
-            yield edits.fix(
-                "move_statement", "step after the later backward", edits.delete_statement(step), moved
-            )
+            removal = edits.delete_statement(step)
+            yield edits.fix("move_statement", "step after the later backward", removal, moved)

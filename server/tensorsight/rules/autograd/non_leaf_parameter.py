@@ -34,9 +34,8 @@ def check(context: Context) -> Iterator[Fault]:
     for failure, call in failures_of(context, "other"):
         if call.op == Marker.OPTIMIZER and call.inputs and (tensor := call.inputs[0]).stack:
             site = context.site(tensor.stack[0])
-            fix = edits.fix(
-                "detach", "make the result a leaf", edits.append(site, ".detach().requires_grad_()")
-            )
+            change = edits.append(site, ".detach().requires_grad_()")
+            fix = edits.fix("detach", "make the result a leaf", change)
             message = (
                 f"{context.name_of(tensor)} is the result of `{tensor.op}`, so an optimizer cannot train it"
             )

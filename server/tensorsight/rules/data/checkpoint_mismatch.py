@@ -70,9 +70,8 @@ def _wrong_keys(context: Context, failure: Failure, call: Node) -> Fault:
     state, fix = site.to(given) if given else None, None
     if inner := call.option("under"):
         message = f"the weights lie under the key `{inner}` of this checkpoint"
-        fix = state and edits.fix(
-            "index", f"load `{inner}`", edits.append(state, f'["{inner}"]'), subject=inner
-        )
+        title = f"load `{inner}`"
+        fix = state and edits.fix("index", title, edits.append(state, f'["{inner}"]'), subject=inner)
     elif prefix := call.option("extra_prefix"):
         message = f"the checkpoint's keys start with `{prefix}`, and the model's do not"
         fix = state and _rekeyed(state, f"remove `{prefix}` from the keys", f'key.removeprefix("{prefix}")')
@@ -91,9 +90,5 @@ def _wrong_keys(context: Context, failure: Failure, call: Node) -> Fault:
 
 
 def _rekeyed(state: Site, title: str, key: str) -> Fix | None:
-    return edits.fix(
-        "rewrite",
-        title,
-        edits.replace(state, f"{{{key}: value for key, value in {edits.atom(state)}.items()}}"),
-        subject=key,
-    )
+    change = edits.replace(state, f"{{{key}: value for key, value in {edits.atom(state)}.items()}}")
+    return edits.fix("rewrite", title, change, subject=key)

@@ -87,10 +87,5 @@ def _padded(loader: Site) -> Fix | None:
     line = min(item.lineno for item in (statement, *getattr(statement, "decorator_list", ())))
     text = (_PADDING.format(torch=module) + "\n\n").replace("\n", file.source.newline)
     definition = [Edit(Span(file.path, line, 1, line, 1), text)]
-    return edits.fix(
-        "set_keyword",
-        "pad each batch with zeros",
-        imports,
-        definition,
-        edits.set_keyword(loader, "collate_fn", "pad_batch"),
-    )
+    change = edits.set_keyword(loader, "collate_fn", "pad_batch")
+    return edits.fix("set_keyword", "pad each batch with zeros", imports, definition, change)

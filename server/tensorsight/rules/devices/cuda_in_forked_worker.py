@@ -56,12 +56,9 @@ def check(context: Context) -> Iterator[Fault]:
             value and [Edit(Span(*value.span.end[:3], *span[3:]), "")]
             for value, span in zip(kept, places, strict=True)
         ]
-        fixes = [
-            edits.fix("move_to_device", "leave the data on the CPU in the worker", *stay),
-            edits.fix(
-                "set_keyword", "load in the main process", edits.set_keyword(loader, "num_workers", "0")
-            ),
-        ]
+        change = edits.set_keyword(loader, "num_workers", "0")
+        fix = edits.fix("set_keyword", "load in the main process", change)
+        fixes = [edits.fix("move_to_device", "leave the data on the CPU in the worker", *stay), fix]
         related = [
             Related(built, "the workers are asked for here"),
             *(Related(site.span, "also here") for site in others),

@@ -67,11 +67,8 @@ def _stale_state(context: Context, failure: Failure) -> Fault | None:
     if move is None or not move.stack or optimizers[-1].parameters[0].facts.device != "cpu":
         return None
     site = context.site(move.stack[0])
-    fix = edits.fix(
-        "insert_statement",
-        "let the state follow",
-        edits.insert_after(site, f"{name}.load_state_dict({name}.state_dict())"),
-    )
+    change = edits.insert_after(site, f"{name}.load_state_dict({name}.state_dict())")
+    fix = edits.fix("insert_statement", "let the state follow", change)
     message = f"the model moves here, but the state that `{name}` already has stays on the CPU"
     return Fault(
         site.span, message, "too late", [note(optimizers[-1].stack, "the optimizer is built here")], [fix]
@@ -94,9 +91,8 @@ def _explain(context: Context, failure: Failure, call: Node, stray: Node, device
         return Fault(stored.span, message, "not a buffer", fixes=[as_buffer(stored), at_use])
     site = context.site(origin.stack[0]) if origin.stack else None
     if site and origin.op in MOVES:
-        fix = edits.fix(
-            "move_to_device", "move it to the other side's device", _redirected(context, site, device)
-        )
+        change = _redirected(context, site, device)
+        fix = edits.fix("move_to_device", "move it to the other side's device", change)
         return Fault(
             site.span,
             f"{name} is moved to {where}, and {meets}",
@@ -156,12 +152,9 @@ def _entry(context: Context, path: list[Node], stack: Stack) -> Site | None:
 
 def _moved(context: Context, site: Site, device: str) -> Fix | None:
     expression = device_expression(context, site, device)
-    return edits.fix(
-        "move_to_device",
-        f"move {site.quoted('it')} to `{expression}`",
-        edits.append(site, f".to({expression})"),
-        subject=site.quoted(""),
-    )
+    title = f"move {site.quoted('it')} to `{expression}`"
+    change = edits.append(site, f".to({expression})")
+    return edits.fix("move_to_device", title, change, subject=site.quoted(""))
 
 
 def _redirected(context: Context, site: Site, device: str) -> list[Edit] | None:

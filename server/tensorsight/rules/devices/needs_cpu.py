@@ -49,12 +49,9 @@ def check(context: Context) -> Iterator[Fault]:
                     context.expression_for(tensor, failure.stack),
                     context.name_of(tensor, failure.stack, "lengths"),
                 )
+                title = "add `.cpu()`"
                 fix = used and edits.fix(
-                    "move_to_device",
-                    "add `.cpu()`",
-                    edits.append(used, ".cpu()"),
-                    safety="safe",
-                    subject=".cpu()",
+                    "move_to_device", title, edits.append(used, ".cpu()"), safety="safe", subject=".cpu()"
                 )
                 moved_at = note(last_placed(device_path(tensor)).stack, "moved here")
                 message = f"{name} {problem}, but `pack_padded_sequence` needs its lengths on the CPU"
@@ -66,9 +63,8 @@ def _pinned(context: Context, failure: Failure, tensor: Node) -> Fault:
     batch = next((node for node in device_path(tensor) if node.op == Marker.BATCH), None)
     site = context.site((batch.stack if batch and batch.stack else failure.stack)[0])
     flag = argument(site.node, None, "pin_memory") if isinstance(site.node, ast.Call) else None
-    fix = flag and edits.fix(
-        "set_keyword", "turn pinning off", edits.replace(site.to(flag), "False"), safety="safe"
-    )
+    title = "turn pinning off"
+    fix = flag and edits.fix("set_keyword", title, edits.replace(site.to(flag), "False"), safety="safe")
     related = [note(last_placed(device_path(tensor)).stack, "moved to the GPU here"), fails_here(failure)]
     subject = "the batches are" if flag else "this tensor is"
     message = f"{subject} already on {tensor.facts.device}, and cannot be pinned"

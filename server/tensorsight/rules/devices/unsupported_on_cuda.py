@@ -49,12 +49,9 @@ def _fault(context: Context, failure: Failure, call: Node) -> Fault:
         twin for place in places for twin in site.operands() if twin.text == place.text and twin != place
     ]
     casts = [cast(place, "float32") for place in places] if first.facts.dtype != "float32" else []
-    fixes = [
-        edits.combined("cast", "compute it in float32", *casts),
-        edits.fix(
-            "move_to_device", "compute it on the CPU", *(edits.append(place, ".cpu()") for place in places)
-        ),
-    ]
+    title = "compute it on the CPU"
+    fix = edits.fix("move_to_device", title, *(edits.append(place, ".cpu()") for place in places))
+    fixes = [edits.combined("cast", "compute it in float32", *casts), fix]
     made = note(last_placed(dtype_path(first)).stack, f"{first.facts.dtype} from here")
     message = f"{op_title(call)} takes {first.facts.dtype} on the CPU, but not on CUDA"
     return Fault(site.span, message, "no CUDA kernel", [fails_here(failure), made], fixes, symptom(failure))

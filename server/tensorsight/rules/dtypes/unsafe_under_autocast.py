@@ -47,12 +47,8 @@ def check(context: Context) -> Iterator[Fault]:
         if site := definition_of(context, call):
             made = producer(call.inputs[0])
             sigmoid = definition_of(context, made) if made.op == "sigmoid" else None
-            fix = edits.combined(
-                "replace_call",
-                "take the loss of the logits",
-                use_logits_loss(site),
-                sigmoid and remove_activation(context, made, sigmoid),
-            )
+            parts = use_logits_loss(site), sigmoid and remove_activation(context, made, sigmoid)
+            fix = edits.combined("replace_call", "take the loss of the logits", *parts)
             related = [fails_here(failure), note(made.stack, f"its input comes from `{made.op}`")]
             message = "binary cross entropy on probabilities cannot run under autocast"
             yield Fault(site.span, message, "refused by autocast", related, [fix], symptom(failure))

@@ -26,13 +26,8 @@ def use_logits_loss(site: Site) -> Fix | None:
     name, imports = spell(
         site.file, f"torch.nn.{loss}" if loss[0].isupper() else f"torch.nn.functional.{loss}"
     )
-    return edits.fix(
-        "replace_call",
-        f"use `{loss}`, which takes logits",
-        edits.replace(site.to(site.node.func), name),
-        imports,
-        subject=loss,
-    )
+    change = edits.replace(site.to(site.node.func), name)
+    return edits.fix("replace_call", f"use `{loss}`, which takes logits", change, imports, subject=loss)
 
 
 def remove_activation(context: Context, activation: Node, site: Site) -> Fix | None:

@@ -17,9 +17,5 @@ def as_buffer(statement: Site) -> Fix | None:
     name = getattr(target, "attr", "")
     opening = Edit(Span(*statement.span[:3], *value.span[1:3]), f'self.register_buffer("{name}", ')
     closing = Edit(Span(*value.span.end[:3], *statement.span[3:]), ", persistent=False)")
-    return edits.fix(
-        "register",
-        f"register `{name}` as a buffer, so that it follows the module",
-        [opening, closing],
-        subject=name,
-    )
+    title = f"register `{name}` as a buffer, so that it follows the module"
+    return edits.fix("register", title, [opening, closing], subject=name)

@@ -37,13 +37,8 @@ def cast(site: Site, dtype: str) -> Fix | None:
     """Cast an expression that is a tensor."""
     name, imports = spell(site.file, f"torch.{dtype}")
     suffix, imports = (f".{_METHODS[dtype]}()", []) if dtype in _METHODS else (f".to({name})", imports)
-    return edits.fix(
-        "cast",
-        f"convert {site.quoted('it')} to {dtype}",
-        edits.append(site, suffix),
-        imports,
-        subject=site.quoted(""),
-    )
+    title = f"convert {site.quoted('it')} to {dtype}"
+    return edits.fix("cast", title, edits.append(site, suffix), imports, subject=site.quoted(""))
 
 
 def retype_at_origin(context: Context, origin: Node, dtype: str) -> Iterator[Fix | None]:
@@ -53,49 +48,28 @@ def retype_at_origin(context: Context, origin: Node, dtype: str) -> Iterator[Fix
     name, imports = spell(site.file, f"torch.{dtype}")
     if isinstance(site.node, ast.BinOp) and isinstance(site.node.op, ast.Div) and dtype == "int64":
         gap = Span(*site.to(site.node.left).span.end[:3], *site.to(site.node.right).span[1:3])
-        yield edits.fix(
-            "cast",
-            "divide with `//`",
-            [Edit(gap, site.file.source.text_of(gap).replace("/", "//", 1))],
-            subject="//",
-        )
+        change = [Edit(gap, site.file.source.text_of(gap).replace("/", "//", 1))]
+        yield edits.fix("cast", "divide with `//`", change, subject="//")
     if is_tensor and origin.facts.dtype == "uint8" and dtype == "float32" and (origin.facts.rank or 0) >= 2:
-        yield edits.fix(
-            "cast",
-            "convert the pixels to float32 in [0, 1]",
-            edits.operate(site, ".float() / 255"),
-            subject="data",
-        )
+        change = edits.operate(site, ".float() / 255")
+        yield edits.fix("cast", "convert the pixels to float32 in [0, 1]", change, subject="data")
     if is_tensor and called in _TAKING_DTYPE:
-        yield edits.fix(
-            "cast", f"create it as {dtype}", edits.set_keyword(site, "dtype", name), imports, subject="dtype="
-        )
+        keyword = edits.set_keyword(site, "dtype", name)
+        yield edits.fix("cast", f"create it as {dtype}", keyword, imports, subject="dtype=")
     elif is_tensor and called in _METHODS.values() and called in CASTS and dtype in _METHODS:
-        yield edits.fix(
-            "cast", f"convert to {dtype} instead", edits.rename(site, _METHODS[dtype]), subject="method"
-        )
+        change = edits.rename(site, _METHODS[dtype])
+        yield edits.fix("cast", f"convert to {dtype} instead", change, subject="method")
     elif is_tensor and called and called.endswith("Tensor") and dtype in _LEGACY_TYPES:
         if isinstance(getattr(site.node, "func", None), ast.Attribute):
-            yield edits.fix(
-                "cast", f"create it as {dtype}", edits.rename(site, _LEGACY_TYPES[dtype]), subject="dtype="
-            )
+            change = edits.rename(site, _LEGACY_TYPES[dtype])
+            yield edits.fix("cast", f"create it as {dtype}", change, subject="dtype=")
     if is_tensor:
         yield cast(site, dtype)
     elif isinstance(site.node, ast.expr) and origin.op in ("as_tensor", "tensor"):
         # A Dataset's sample, which the DataLoader converts.
         if numpy_dtype(origin):
-            yield edits.fix(
-                "cast",
-                f"convert the sample to {dtype}",
-                edits.append(site, f'.astype("{dtype}")'),
-                subject="data",
-            )
+            change = edits.append(site, f'.astype("{dtype}")')
+            yield edits.fix("cast", f"convert the sample to {dtype}", change, subject="data")
         convert, more = spell(site.file, "torch.as_tensor")
-        yield edits.fix(
-            "cast",
-            f"return a {dtype} tensor",
-            edits.wrap(site, f"{convert}(", f", dtype={name})"),
-            imports,
-            more,
-            subject="as_tensor",
-        )
+        change = edits.wrap(site, f"{convert}(", f", dtype={name})")
+        yield edits.fix("cast", f"return a {dtype} tensor", change, imports, more, subject="as_tensor")

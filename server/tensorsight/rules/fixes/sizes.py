@@ -19,12 +19,8 @@ def drop_last_batch(context: Context, batch: Batch | None) -> Fix | None:
     if batch is None or not batch.is_short or batch.node.op != Marker.BATCH or not batch.node.stack:
         return None
     loader = context.site(batch.node.stack[0])
-    return edits.fix(
-        "set_keyword",
-        "drop the short last batch",
-        edits.set_keyword(loader, "drop_last", "True"),
-        subject="drop_last=",
-    )
+    change = edits.set_keyword(loader, "drop_last", "True")
+    return edits.fix("set_keyword", "drop the short last batch", change, subject="drop_last=")
 
 
 def resize_fixes(
@@ -60,9 +56,8 @@ def resize_fixes(
 
 
 def _resized(resize: Resize, subject: str, change: edits.Edits, written: str = "") -> Fix | None:
-    return edits.fix(
-        "resize", f"{resize.lead} {written or resize.new}", change, subject=subject, resize=resize
-    )
+    title = f"{resize.lead} {written or resize.new}"
+    return edits.fix("resize", title, change, subject=subject, resize=resize)
 
 
 def _names_holding(context: Context, site: Site, wanted: int) -> list[str]:

@@ -6,12 +6,7 @@ from collections.abc import Iterator
 
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
-from tensorsight.rules.hints.loops import (
-    calls_of,
-    is_inside,
-    is_unconditional,
-    scope_of,
-)
+from tensorsight.rules.hints.loops import calls_of, is_inside, is_unconditional, scope_of
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import argument, called_name
 

@@ -9,12 +9,7 @@ from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.imports import spell
 from tensorsight.rules.hints.loaders import dataset_code, shuffled_loaders
-from tensorsight.rules.hints.loops import (
-    calls_of,
-    code_of,
-    is_unconditional,
-    scope_of,
-)
+from tensorsight.rules.hints.loops import calls_of, code_of, is_unconditional, scope_of
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import argument
 

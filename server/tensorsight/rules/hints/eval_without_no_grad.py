@@ -9,13 +9,7 @@ from tensorsight.core.source import Span
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.imports import spell
-from tensorsight.rules.hints.loops import (
-    calls_of,
-    code_of,
-    is_inside,
-    loop_of,
-    scope_of,
-)
+from tensorsight.rules.hints.loops import calls_of, code_of, is_inside, loop_of, scope_of
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import Function, called_name
 
@@ -64,19 +58,13 @@ def check(context: Context) -> Iterator[Fault]:
             block = switch.file.block_of(switch.file.statement_of(call))
             step = switch.to(next(item for item in block if is_inside(forward, item)))
             no_grad, imports = spell(switch.file, "torch.no_grad")
+            change = edits.enclose(step, step, f"with {no_grad}():")
             yield Fault(
                 forward.span,
                 f"`{model}` is evaluated outside `torch.no_grad()`, so autograd keeps its activations",
                 "records a graph",
                 [Related(switch.span, "`eval()` does not switch autograd off")],
-                [
-                    edits.fix(
-                        "set_mode",
-                        "run it under `no_grad`",
-                        edits.enclose(step, step, f"with {no_grad}():"),
-                        imports,
-                    )
-                ],
+                [edits.fix("set_mode", "run it under `no_grad`", change, imports)],
             )
 
 

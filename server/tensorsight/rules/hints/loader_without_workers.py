@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.hints.loaders import dataset_code, shuffled_loaders
-from tensorsight.rules.hints.loops import (
-    code_of,
-)
+from tensorsight.rules.hints.loops import code_of
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import argument
 

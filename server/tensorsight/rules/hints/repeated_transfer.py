@@ -6,11 +6,7 @@ from collections.abc import Iterator
 
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
-from tensorsight.rules.hints.loops import (
-    calls_of,
-    is_inside,
-    training_loops,
-)
+from tensorsight.rules.hints.loops import calls_of, is_inside, training_loops
 from tensorsight.rules.rule import Fault, rule
 
 _TRANSFERS = ("torch.Tensor.to", "torch.Tensor.cuda", "?.to", "?.cuda")
@@ -59,9 +55,8 @@ def check(context: Context) -> Iterator[Fault]:
                     ):
                         continue
                     hoisted = edits.insert_before(loop, f"{name} = {site.text}")
-                    fix = edits.fix(
-                        "move_statement", "move it once, before the loop", hoisted, edits.replace(site, name)
-                    )
+                    change = edits.replace(site, name)
+                    fix = edits.fix("move_statement", "move it once, before the loop", hoisted, change)
                     message = (
                         f"`{name}` does not change in the loop, and is copied to the device on every step"
                     )

@@ -7,13 +7,7 @@ from collections.abc import Iterator
 from tensorsight.core.findings import Related
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
-from tensorsight.rules.hints.loops import (
-    calls_of,
-    code_of,
-    is_inside,
-    is_unconditional,
-    training_loops,
-)
+from tensorsight.rules.hints.loops import calls_of, code_of, is_inside, is_unconditional, training_loops
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import called_name
 
@@ -59,18 +53,13 @@ def check(context: Context) -> Iterator[Fault]:
                 if count is None or _is_scaled(loop, loss, count):
                     continue
                 divisor = count.text if isinstance(count.node, ast.Constant) else edits.atom(count)
+                change = edits.operate(site.to(loss), f" / {divisor}")
                 yield Fault(
                     site.span,
                     f"gradients add up over `{count.text}` batches, and the loss is not divided by that",
                     "not scaled",
                     [Related(count.span, "the optimizer steps this rarely")],
-                    [
-                        edits.fix(
-                            "scale_values",
-                            f"divide the loss by `{count.text}`",
-                            edits.operate(site.to(loss), f" / {divisor}"),
-                        )
-                    ],
+                    [edits.fix("scale_values", f"divide the loss by `{count.text}`", change)],
                 )
 
 

@@ -6,12 +6,7 @@ from collections.abc import Iterator
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.imports import spell
-from tensorsight.rules.hints.loops import (
-    code_of,
-    header,
-    scope_of,
-    training_loops,
-)
+from tensorsight.rules.hints.loops import code_of, header, scope_of, training_loops
 from tensorsight.rules.rule import Fault, rule
 
 

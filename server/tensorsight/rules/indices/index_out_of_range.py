@@ -112,38 +112,26 @@ def _value_fixes(
     site = context.site(origin.stack[0]) if origin.stack else None
     used = context.expression_for(indices, failure.stack)
     if site and _offset(origin) and (source := context.expression_for(origin.inputs[0], origin.stack)):
-        yield edits.fix(
-            "remove",
-            f"use {source.quoted('the indices')} without the offset",
-            edits.replace(site, source.text),
-            subject=source.quoted(""),
-        )
+        title = f"use {source.quoted('the indices')} without the offset"
+        yield edits.fix("remove", title, edits.replace(site, source.text), subject=source.quoted(""))
     if call.op == "binary_cross_entropy":
         if used and low >= 0 and high <= _VOID_LABEL and suspect.role != "0":
-            yield edits.fix(
-                "scale_values",
-                f"scale {used.quoted('it')} to [0, 1]",
-                edits.operate(used, f" / {high:g}"),
-                subject=used.quoted(""),
-            )
+            title = f"scale {used.quoted('it')} to [0, 1]"
+            change = edits.operate(used, f" / {high:g}")
+            yield edits.fix("scale_values", title, change, subject=used.quoted(""))
         return
     odd = low if low < 0 else high
     is_marker = odd == _VOID_LABEL or fills_with(origin, odd) or (odd < 0 and high == allowed) or odd < -1
     loss = definition_of(context, call) if call.op in CLASS_LOSSES else None
-    ignoring = loss and edits.fix(
-        "set_keyword", f"ignore the label {odd}", edits.set_keyword(loss, "ignore_index", str(odd))
-    )
+    title = f"ignore the label {odd}"
+    ignoring = loss and edits.fix("set_keyword", title, edits.set_keyword(loss, "ignore_index", str(odd)))
     if is_marker:
         yield ignoring
     if high - low <= allowed and call.op not in _TABLES:
         shift = f" - {high - allowed}" if high > allowed else f" + {-low}"
         for target in filter(None, [site if site and _is_all_indices(context, site, origin) else None, used]):
-            yield edits.fix(
-                "shift_values",
-                f"count {target.quoted('the indices')} from 0",
-                edits.operate(target, shift),
-                subject=target.quoted(""),
-            )
+            title = f"count {target.quoted('the indices')} from 0"
+            yield edits.fix("shift_values", title, edits.operate(target, shift), subject=target.quoted(""))
     if odd < 0:
         yield ignoring
 
@@ -161,10 +149,6 @@ def _enlarge_fixes(context: Context, origin: SizeOrigin, wanted: int) -> Iterato
     chosen = numbers.chosen_at(origin.hops) if origin.hops else None
     is_literal = bool(origin.hops) and numbers.constant_value(origin.hops[-1].site.node) is not None
     if chosen and not is_literal and origin.size == wanted - 1:
-        yield edits.fix(
-            "resize",
-            f"make room for one more than {chosen.site.quoted('that')}",
-            edits.operate(chosen.site, " + 1"),
-            subject="+1",
-        )
+        title = f"make room for one more than {chosen.site.quoted('that')}"
+        yield edits.fix("resize", title, edits.operate(chosen.site, " + 1"), subject="+1")
     yield from resize_fixes(context, origin, wanted, multiply=False)

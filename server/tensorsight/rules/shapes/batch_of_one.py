@@ -67,9 +67,8 @@ def _normalised(context: Context, failure: Failure, call: Node) -> Fault | None:
     if site is None or model is None:
         return None
     name = site.to(site.node.func).text if isinstance(site.node, ast.Call) else None
-    fix = name and edits.fix(
-        "set_mode", f"call `{name}.eval()` first", edits.insert_before(site, f"{name}.eval()"), subject=name
-    )
+    title = f"call `{name}.eval()` first"
+    fix = name and edits.fix("set_mode", title, edits.insert_before(site, f"{name}.eval()"), subject=name)
     if batch and batch.usual == 1 and call.grad_enabled and batch.node.stack:
         site, fix = context.site(batch.node.stack[0]), None
     message = f"the model gets a batch of one in training mode, and {problem}"
@@ -97,12 +96,8 @@ def _squeezed(context: Context, failure: Failure, call: Node) -> Fault | None:
         message = (
             f"`squeeze()` also removes the batch dimension of {shape_text(shape)}, so {op_title(call)} fails"
         )
-        fix = edits.fix(
-            "set_keyword",
-            "name the dimensions to remove",
-            edits.set_keyword(site, "dim", dims),
-            subject="dim=",
-        )
+        change = edits.set_keyword(site, "dim", dims)
+        fix = edits.fix("set_keyword", "name the dimensions to remove", change, subject="dim=")
         label = f"gives {shape_text(node.facts.shape)}"
         return Fault(site.span, message, label, [fails_here(failure)], [fix], symptom(failure))
     return None

@@ -125,9 +125,5 @@ def _following_fixes(context: Context, hops: list[Hop], actual: int) -> Iterator
             if actual in (shape := node.facts.shape or ())[:2]
         ]
         for dim, name in sorted(dict.fromkeys(holders), key=lambda holder: holder[0])[:2]:
-            yield edits.fix(
-                "resize",
-                f"use `{name}.size({dim})`",
-                edits.replace(site, f"{name}.size({dim})"),
-                subject=f"{name}.size({dim})",
-            )
+            change = edits.replace(site, f"{name}.size({dim})")
+            yield edits.fix("resize", f"use `{name}.size({dim})`", change, subject=f"{name}.size({dim})")

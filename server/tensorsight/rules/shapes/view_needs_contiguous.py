@@ -40,20 +40,11 @@ def check(context: Context) -> Iterator[Fault]:
             reordered = [node for node in tensor.ancestry() if node.op in _REORDERING]
             cause = next((node for node in reordered[:4] if node.op in PERMUTES), next(iter(reordered), None))
             reshape = called.replace("view", "reshape") if called in ("view", "view_as") else None
+            renamed = edits.rename(site, reshape) if reshape else None
+            copied = edits.append(used, ".contiguous()") if used else None
             fixes = [
-                edits.fix(
-                    "replace_call",
-                    f"use `{reshape}`",
-                    edits.rename(site, reshape),
-                    safety="safe",
-                    subject=reshape,
-                )
-                if reshape
-                else None,
-                used
-                and edits.fix(
-                    "copy", "add `.contiguous()`", edits.append(used, ".contiguous()"), safety="safe"
-                ),
+                edits.fix("replace_call", f"use `{reshape}`", renamed, safety="safe", subject=reshape or ""),
+                edits.fix("copy", "add `.contiguous()`", copied, safety="safe"),
             ]
             related = [note(cause.stack, f"`{cause.op}` leaves it out of order") if cause else None]
             message = f"{name} is not contiguous in memory, which {op_title(call)} needs"

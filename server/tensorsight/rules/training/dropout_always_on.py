@@ -55,9 +55,8 @@ def check(context: Context) -> Iterator[Fault]:
         rate = argument(call, 1, "p")
         if not is_module or any("train" in test for test in tests) or (rate and "train" in ast.unparse(rate)):
             continue
-        fix = edits.fix(
-            "set_keyword", "follow the module's mode", edits.set_keyword(site, "training", "self.training")
-        )
+        change = edits.set_keyword(site, "training", "self.training")
+        fix = edits.fix("set_keyword", "follow the module's mode", change)
         yield Fault(
             site.span,
             "this dropout stays on after `eval()`, since it is not told the mode",

@@ -101,6 +101,5 @@ def _hoisted(site: Site, layer: Layer) -> Fix | None:
     while name in site.file.text(cls):
         name += "_"
     building = edits.insert_after(site.to(constructor.body[-1]), f"{name} = {site.text}")
-    return edits.fix(
-        "move_statement", f"build it in `__init__`, as `{name}`", building, edits.replace(site, name)
-    )
+    change = edits.replace(site, name)
+    return edits.fix("move_statement", f"build it in `__init__`, as `{name}`", building, change)

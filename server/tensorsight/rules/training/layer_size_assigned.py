@@ -65,12 +65,8 @@ def check(context: Context) -> Iterator[Fault]:
                 "out_features": f"{layer}.out_features",
                 name: file.text(statement.node.value),
             }
-            fix = edits.fix(
-                "resize",
-                "replace the layer",
-                edits.replace(statement, f"{layer} = {linear}({', '.join(sizes.values())})"),
-                imports,
-            )
+            change = edits.replace(statement, f"{layer} = {linear}({', '.join(sizes.values())})")
+            fix = edits.fix("resize", "replace the layer", change, imports)
         yield Fault(
             site.span,
             f"assigning `{name}` does not resize `{layer}`: its weight keeps its shape",

@@ -41,9 +41,8 @@ def check(context: Context) -> Iterator[Fault]:
                 if _is_option(first) or _is_option(second):
                     continue
                 site = Site(file, call)
-                fix = edits.fix(
-                    "rewrite", "build the loss, then call it", [Edit(file.span(call.func).end, "()")]
-                )
+                change = [Edit(file.span(call.func).end, "()")]
+                fix = edits.fix("rewrite", "build the loss, then call it", change)
                 message = f"`{file.text(call.func)}` is a class: this builds a loss, and computes none"
                 yield Fault(
                     site.span, message, "tensors given to the constructor", fixes=[fix], symptom=site.span

@@ -59,11 +59,8 @@ def check(context: Context) -> Iterator[Fault]:
             if node.facts.shape == () and node.facts.requires_grad is not False
         )
         if loss := next(losses, None):
-            fix = edits.fix(
-                "insert_statement",
-                "run backward before the step",
-                edits.insert_before(site, f"{loss}.backward()"),
-            )
+            change = edits.insert_before(site, f"{loss}.backward()")
+            fix = edits.fix("insert_statement", "run backward before the step", change)
             yield Fault(
                 site.span,
                 f"`{loss}.backward()` is never called, so this step has no gradients",

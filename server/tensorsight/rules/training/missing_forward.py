@@ -57,9 +57,8 @@ def _container(context: Context, failure: Failure, layer: Layer) -> Fault | None
         return None
     name, imports = spell(site.file, "torch.nn.Sequential")
     spread = [Edit(site.to(item).span.start, "*") for item in site.node.args]
-    fix = edits.fix(
-        "replace_call", "use `Sequential`", edits.replace(site.to(site.node.func), name), spread, imports
-    )
+    change = edits.replace(site.to(site.node.func), name)
+    fix = edits.fix("replace_call", "use `Sequential`", change, spread, imports)
     message = f"a `{layer.kind}` only holds layers, and cannot be called"
     fixes = [fix] if called_name(site.node) == "ModuleList" else []
     return Fault(site.span, message, "has no forward", [fails_here(failure)], fixes, symptom(failure))
@@ -85,9 +84,8 @@ def _own_class(context: Context, failure: Failure, kind: str) -> Fault | None:
     elif close:
         column = span.column + cls.file.source.text_of(span).index(close[0], len("def"))
         name = Span(span.path, span.line, column, span.line, column + len(close[0]))
-        fix = edits.fix(
-            "rewrite", f"rename `{close[0]}` to `forward`", [Edit(name, "forward")], subject=close[0]
-        )
+        change = [Edit(name, "forward")]
+        fix = edits.fix("rewrite", f"rename `{close[0]}` to `forward`", change, subject=close[0])
     return Fault(span, message, "", [fails_here(failure)], [fix], symptom(failure))
 
 

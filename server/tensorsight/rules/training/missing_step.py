@@ -71,18 +71,13 @@ def check(context: Context) -> Iterator[Fault]:
             rf"\b{re.escape(named.text)}\.step\b|step\({re.escape(named.text)}\b", named.file.source.text
         ):
             continue
+        change = edits.insert_after(_last_use(context, site), f"{named.text}.step()")
         yield Fault(
             site.span,
             f"`{named.text}.step()` is never called, so these gradients change nothing",
             "no step follows",
             [Related(built.span, "the optimizer is built here")],
-            [
-                edits.fix(
-                    "insert_statement",
-                    "step after backward",
-                    edits.insert_after(_last_use(context, site), f"{named.text}.step()"),
-                )
-            ],
+            [edits.fix("insert_statement", "step after backward", change)],
         )
 
 

@@ -72,9 +72,8 @@ def check(context: Context) -> Iterator[Fault]:
         use = None if stepped is None else _later_use(context, site, name, later[:stepped])
         if use and value:
             copy, imports = spell(site.file, "copy.deepcopy")
-            fix = edits.fix(
-                "copy", "take a deep copy", imports, edits.replace(site.to(value), f"{copy}({site.text})")
-            )
+            change = edits.replace(site.to(value), f"{copy}({site.text})")
+            fix = edits.fix("copy", "take a deep copy", imports, change)
             message = f"`{name}` shares its tensors with the model, so later steps change it too"
             yield Fault(
                 site.span,

@@ -104,12 +104,8 @@ def _empty_step(context: Context, positions: list[int]) -> Fault | None:
         return None
     stepping, backward = pair
     if stepping.span < backward.span:
-        fix = edits.fix(
-            "move_statement",
-            "step after backward",
-            edits.move_statement(stepping, backward, after=True),
-            subject="step",
-        )
+        change = edits.move_statement(stepping, backward, after=True)
+        fix = edits.fix("move_statement", "step after backward", change, subject="step")
         message = "this step comes before backward, when the gradients have just been cleared"
         return Fault(
             stepping.span, message, "changes nothing", [Related(backward.span, "backward runs here")], [fix]
@@ -145,12 +141,8 @@ def _idle_clip(context: Context, positions: list[int]) -> Fault | None:
     moment = (
         "before backward computes them" if clipping.span < backward.span else "after the step has used them"
     )
-    fix = edits.fix(
-        "move_statement",
-        "clip between backward and the step",
-        edits.move_statement(clipping, backward, after=True),
-        subject="clip",
-    )
+    change = edits.move_statement(clipping, backward, after=True)
+    fix = edits.fix("move_statement", "clip between backward and the step", change, subject="clip")
     related = [Related(backward.span, "backward runs here")]
     return Fault(
         clipping.span,
@@ -205,11 +197,9 @@ def _early_schedule(context: Context, positions: list[int]) -> Fault | None:
     scheduling, stepping = pair
     block = scheduling.file.block_of(scheduling.file.statement_of(scheduling.node))
     anchor = next((item for item in map(scheduling.to, block) if item.span.contains(stepping.span)), None)
+    title = "step the scheduler after the optimizer"
     fix = anchor and edits.fix(
-        "move_statement",
-        "step the scheduler after the optimizer",
-        edits.move_statement(scheduling, anchor, after=True),
-        subject="scheduler",
+        "move_statement", title, edits.move_statement(scheduling, anchor, after=True), subject="scheduler"
     )
     message = "the scheduler steps before the optimizer, so its first learning rate is skipped"
     return Fault(

@@ -101,9 +101,8 @@ def _attribute(site: Site, is_layer: bool) -> tuple[Site, str, Fix | None] | Non
         for value in map(site.to, numbers.assigned_values(site, name, function)[:1]):
             moved_parameter = receiver(value) if called_name(value.node) in MOVES and not is_layer else None
             if moved_parameter:
-                fix = edits.fix(
-                    "register", "let the module move it", edits.replace(value, moved_parameter.text)
-                )
+                edit = edits.replace(value, moved_parameter.text)
+                fix = edits.fix("register", "let the module move it", edit)
                 return value.statement, f"`{name}` is a moved copy of a parameter", fix
             is_dict = isinstance(value.node, ast.Dict | ast.DictComp) or called_name(value.node) in (
                 "dict",

@@ -138,17 +138,11 @@ def _left_evaluating(context: Context, node: Node, model: Layer) -> Fault | None
     if call is None or not switched or node.layer is None or not context.training.of_kind("step"):
         return None
     name = ast.unparse(getattr(call.node, "func", call.node))
+    change = edits.insert_before(call, f"{name}.train()")
     return Fault(
         switched[0].stack[0],
         f"`{name}` is never switched back after this, so it goes on training with its {node.layer.kind} off",
         "no train() follows",
         [Related(call.span, "it is trained in eval mode here")],
-        [
-            edits.fix(
-                "set_mode",
-                f"call `{name}.train()` before training",
-                edits.insert_before(call, f"{name}.train()"),
-                subject=f"{name}.train()",
-            )
-        ],
+        [edits.fix("set_mode", f"call `{name}.train()` before training", change, subject=f"{name}.train()")],
     )

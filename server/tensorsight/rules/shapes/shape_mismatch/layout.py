@@ -47,13 +47,8 @@ def by_axes(
         if origin.inputs[0].facts.shape == wanted:
             fixes.append(_dropped(context, origin))
     for site in filter(None, [used, *_entries(context, operand, failure)]):
-        fixes.append(
-            edits.fix(
-                "reorder_axes",
-                f"reorder the axes of {site.quoted()}",
-                edits.append(site, reorder_call(order)),
-            )
-        )
+        change = edits.append(site, reorder_call(order))
+        fixes.append(edits.fix("reorder_axes", f"reorder the axes of {site.quoted()}", change))
     if used and call.op in NORMS and failure.stack and suspect.role == "0":
         back = reorder_call(tuple(order.index(at) for at in range(len(order))))
         parts = edits.append(used, reorder_call(order)), edits.append(context.site(failure.stack[0]), back)
@@ -144,7 +139,6 @@ def one_hot_target(context: Context, failure: Failure, call: Node) -> Explanatio
     message = (
         f"{used.quoted('the target')} has a column for each class, but {op_title(call)} takes class numbers"
     )
-    fix = edits.fix(
-        "add_op", "take each row's class", edits.replace(site, f"{edits.atom(used)}.argmax(dim=1)")
-    )
+    change = edits.replace(site, f"{edits.atom(used)}.argmax(dim=1)")
+    fix = edits.fix("add_op", "take each row's class", change)
     return Explanation(Reason.ONE_HOT_TARGET, Fault(site.span, message, "one-hot", fixes=[fix]))

@@ -117,9 +117,8 @@ def _rounding(
         f"but {model.quoted('the other')} is {shape_text(other.facts.shape)}: "
         "upsampling does not give back the size from before"
     )
-    fix = edits.fix(
-        "add_op", f"resize it to match {model.quoted('the other')}", resized, imports, subject="interpolate"
-    )
+    title = f"resize it to match {model.quoted('the other')}"
+    fix = edits.fix("add_op", title, resized, imports, subject="interpolate")
     fault = Fault(failure.stack[0], message, "", [note(operand.stack, "upsampled here")], [fix])
     return Explanation(Reason.UPSAMPLING_ROUNDS_SIZE, fault)
 
@@ -130,9 +129,8 @@ def _long_kernel(context: Context, failure: Failure, call: Node, origin: SizeOri
     message = (
         f"{op_title(call)} has a kernel of {origin.size}, longer than {name}, {shape_text(data.facts.shape)}"
     )
-    fix = edits.fix(
-        "set_keyword", "pad its input", edits.set_keyword(site, "padding", str((origin.size or 2) // 2))
-    )
+    change = edits.set_keyword(site, "padding", str((origin.size or 2) // 2))
+    fix = edits.fix("set_keyword", "pad its input", change)
     fault = Fault(origin.span or site.span, message, "", [note(data.stack, f"{name} is made here")], [fix])
     return Explanation(Reason.KERNEL_LONGER_THAN_INPUT, fault)
 
@@ -191,12 +189,8 @@ def _axis_fixes(context: Context, origin: SizeOrigin, wanted: int) -> Iterator[F
         for value in context.values_at(hop.site.to(tensor).span)[-1:]:
             for at, size in enumerate(value.facts.shape or ()):
                 if size == wanted:
-                    yield edits.fix(
-                        "resize",
-                        f"take the size of dimension {at}",
-                        edits.replace(hop.site.to(axis), str(at)),
-                        subject="size()",
-                    )
+                    change = edits.replace(hop.site.to(axis), str(at))
+                    yield edits.fix("resize", f"take the size of dimension {at}", change, subject="size()")
 
 
 def _set_here(origin: SizeOrigin | None, size: int) -> Related | None:
