@@ -15,7 +15,8 @@ from itertools import islice
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from tensorsight.worker.simulation import BeyondSimulation, simulate
+from tensorsight.worker.simulation import BeyondSimulation
+from tests.parity.simulating import simulate
 
 PASSED, NOT_COMPARABLE = "passed", "not comparable"
 REQUIRED_SHARE = 0.99

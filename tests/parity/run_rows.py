@@ -70,7 +70,7 @@ def main(device):
     results = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     if device == "simulated":
-        from tensorsight.worker.simulation import simulate
+        from simulating import simulate
     for row in json.load(sys.stdin):
         print(json.dumps([row["id"], "crashes", ""]), file=results)  # stands unless the row ends
         with simulate(2) if device == "simulated" else nullcontext():

@@ -7,9 +7,8 @@ from tensorsight.core.error_texts import ErrorText
 NEEDS = "import importlib.util\nimportlib.util.find_spec('{0}') or skip('needs {0}')\n"
 # On a real GPU if there is one, since only that gives torch's own wording.
 ON_CUDA = """
-from tensorsight.worker.simulation import simulate
 if not torch.cuda.is_available():
-    (kept := simulate()).__enter__()
+    Run(request).require(profiles.SimulatedCuda)
 """
 PLACEHOLDERS = "from tensorsight.worker.standins.placeholders import *\n"
 NO_GPU = "os.environ['CUDA_VISIBLE_DEVICES'] = ''\n"

@@ -13,7 +13,7 @@ pytest.importorskip("expecttest")
 # In a process of its own: importing torch's test tables freezes its global flags.
 SLICE = """
 import json, random, torch
-from tensorsight.worker.simulation import simulate
+from tests.parity.simulating import simulate
 from tests.benchmarks.simulation_ops import check_module, check_op, compare, databases, dtype_verdicts
 
 torch.set_num_threads(1)

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import importlib
 import io
+import logging
+import os
 import signal
 import sys
 from collections.abc import Sequence
 
+from tensorsight.cli import terminal
 from tensorsight.cli.arguments import parse
 from tensorsight.cli.outcome import ExitStatus
 
@@ -20,6 +23,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         options = parse(sys.argv[1:] if argv is None else argv)
+        log = logging.getLogger("tensorsight")
+        log.setLevel(
+            logging.WARNING if os.environ.get("TENSORSIGHT_DEBUG", "") in ("", "0") else logging.DEBUG
+        )
+        if options.command != "serve":  # which logs to its editor
+            log.handlers = [terminal.LogHandler()]
         # Each command is a module, imported only when it runs.
         command = importlib.import_module(f"tensorsight.cli.commands.{options.command}")
         return int(command.run(options))

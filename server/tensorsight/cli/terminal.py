@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import sys
@@ -68,6 +69,12 @@ def report_bytes(data: bytes) -> None:
 def tell(message: str) -> None:
     """Progress and problems, which are no part of the report."""
     _write(sys.stderr, _inert(harmless(message)) + "\n")
+
+
+class LogHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        for line in self.format(record).splitlines():
+            tell(line)
 
 
 class ProgramOutput:

@@ -5,7 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from tensorsight.core.source import FilePath
+BadTarget = Literal[
+    "not callable", "needs arguments", "cannot be built", "invalid", "not a call", "only builds", "fails"
+]
+_Package = Literal["placeholder", "missing package", "inert package", "star import"]
+Interference = Literal["guessed input", "stand-in", "shortened loop", "hollow tensors", _Package]
 
 
 @dataclass(frozen=True)
@@ -22,44 +26,17 @@ class Raised:
 
 
 @dataclass(frozen=True)
-class SavedTensorOverwritten:
-    """Backward failed its check of versions."""
+class Halted:
+    """The program cannot go on, or did not want to. `detail` is the argument of `sys.exit`, or a message."""
 
-
-@dataclass(frozen=True)
-class Exited:
-    """`sys.exit` before the end. `code` is its argument, as Python."""
-
-    code: str
-
-
-@dataclass(frozen=True)
-class ArgumentsRejected:
-    """argparse exited."""
-
-
-@dataclass(frozen=True)
-class WaitsForInput:
-    pass
-
-
-@dataclass(frozen=True)
-class BadSyntax:
-    message: str
+    cause: Literal["exit", "arguments", "input", "syntax", "overwritten", "hollow save", "source changed"]
+    detail: str = ""
 
 
 @dataclass(frozen=True)
 class ImportFailed:
     raised: Raised
     python: str
-
-
-@dataclass(frozen=True)
-class DataMissing:
-    """`model` is a class that could be traced without the data, as `FILE::NAME`."""
-
-    cause: Raised | Refused
-    model: str | None
 
 
 @dataclass(frozen=True)
@@ -71,6 +48,14 @@ class Refused:
 
 
 @dataclass(frozen=True)
+class DataMissing:
+    """`model` is a class that could be traced without the data, as `FILE::NAME`."""
+
+    cause: Raised | Refused
+    model: str | None
+
+
+@dataclass(frozen=True)
 class NeedsGpu:
     """Only a real GPU can run this. `cause` is a sentence where the simulation saw it coming."""
 
@@ -79,24 +64,11 @@ class NeedsGpu:
 
 @dataclass(frozen=True)
 class OutOfMemory:
-    raised: Raised
+    """An allocation `raised`, or the limit was reached, or that is `foreseen` from the parameters."""
 
-
-@dataclass(frozen=True)
-class ModelTooLarge:
-    """Its parameters show that training will pass the limit."""
-
-    megabytes: float
-
-
-@dataclass(frozen=True)
-class HollowTensorSaved:
-    pass
-
-
-@dataclass(frozen=True)
-class GuessDoesNotFit:
-    raised: Raised
+    raised: Raised | None
+    limit_megabytes: float = 0
+    foreseen: bool = False
 
 
 @dataclass(frozen=True)
@@ -104,28 +76,13 @@ class Inconclusive:
     """The trace's own doing may be why it ended so. `subject` is the value or package concerned."""
 
     ending: Ending
-    cause: Literal[
-        "placeholder", "missing package", "inert package", "star import", "stand-in", "hollow tensors"
-    ]
+    cause: Interference
     subject: str = ""
-
-
-@dataclass(frozen=True)
-class AfterShortenedLoop:
-    """Skipped iterations may be why it ended so. They would have taken `seconds_saved`."""
-
-    ending: Ending
-    seconds_saved: float
 
 
 @dataclass(frozen=True)
 class TimeLimit:
     seconds: float
-
-
-@dataclass(frozen=True)
-class MemoryLimit:
-    megabytes: float
 
 
 @dataclass(frozen=True)
@@ -141,11 +98,6 @@ class ProcessEnded:
 
 
 @dataclass(frozen=True)
-class SourceChanged:
-    path: FilePath
-
-
-@dataclass(frozen=True)
 class InternalError:
     """Tensorsight's own fault."""
 
@@ -154,36 +106,12 @@ class InternalError:
 
 
 @dataclass(frozen=True)
-class BadTarget:
-    """The class, function or call in `subject` cannot be run as asked."""
+class CannotStart:
+    """The file, the worker, the device, or the class, function or call in `subject` is unfit."""
 
-    problem: Literal[
-        "not callable", "needs arguments", "cannot be built", "invalid", "not a call", "only builds", "fails"
-    ]
+    problem: Literal["file", "worker", "no gpu", BadTarget]
     subject: str
     detail: str = ""
-
-
-@dataclass(frozen=True)
-class BadFile:
-    """The target's file cannot be read or parsed, or lacks the name."""
-
-    path: FilePath
-    problem: str
-
-
-@dataclass(frozen=True)
-class NoGpu:
-    """`cuda` was asked for. `gpu` is that setting."""
-
-    gpu: str
-
-
-@dataclass(frozen=True)
-class NoWorker:
-    """The interpreter does not start, has no fit torch, or died."""
-
-    problem: str
 
 
 @dataclass(frozen=True)
@@ -193,35 +121,6 @@ class NotStarted:
     ending: Ending
 
 
-Ending = (
-    Completed
-    | Raised
-    | SavedTensorOverwritten
-    | Exited
-    | ArgumentsRejected
-    | WaitsForInput
-    | BadSyntax
-    | ImportFailed
-    | DataMissing
-    | Refused
-    | NeedsGpu
-    | OutOfMemory
-    | ModelTooLarge
-    | HollowTensorSaved
-    | GuessDoesNotFit
-    | Inconclusive
-    | AfterShortenedLoop
-    | TimeLimit
-    | MemoryLimit
-    | Cancelled
-    | ProcessEnded
-    | SourceChanged
-    | InternalError
-    | BadTarget
-    | BadFile
-    | NoGpu
-    | NoWorker
-    | NotStarted
+Ending = (Completed | Raised | Halted | ImportFailed | Refused | DataMissing | NeedsGpu | OutOfMemory) | (
+    Inconclusive | TimeLimit | Cancelled | ProcessEnded | InternalError | CannotStart | NotStarted
 )
-NeverRan = BadTarget | BadFile | NoGpu | NoWorker | NotStarted
-TooLarge = OutOfMemory | ModelTooLarge | MemoryLimit

@@ -28,16 +28,12 @@ class _Change(NamedTuple):
 class TextDiff:
     def __init__(self, old: Source, new: Source) -> None:
         self.old, self.new = old, new
-        self._changes = [
-            change
-            for block in _changes(old.lines, new.lines, 0, 0)
-            for change in _changes(
-                _TOKEN.findall(old.text[block.start : block.end]),
-                _TOKEN.findall(new.text[block.new_start : block.new_end]),
-                block.start,
-                block.new_start,
+        self._changes: list[_Change] = []
+        for block in _changes(old.lines, new.lines, 0, 0):
+            before, after = old.text[block.start : block.end], new.text[block.new_start : block.new_end]
+            self._changes += _changes(
+                _TOKEN.findall(before), _TOKEN.findall(after), block.start, block.new_start
             )
-        ]
 
     def edits(self) -> list[Edit]:
         return [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from tensorsight.core.endings import Completed, Ending, NeverRan
+from tensorsight.core.endings import CannotStart, Completed, Ending, NotStarted
 from tensorsight.core.evidence import Evidence
 from tensorsight.core.source import FilePath, Source, Span
 
@@ -80,6 +80,8 @@ class Trace:
     progress: int = 0
     seconds: float = 0
     loops: list[LoopRun] = field(default_factory=list)
+    # How long the iterations that were skipped would have taken.
+    seconds_saved: float = 0
     # It ran with hollow tensors, so its values are made up.
     approximate: bool = False
     evidence: Evidence = field(default_factory=Evidence)
@@ -91,7 +93,7 @@ class Trace:
     def status(self) -> Status:
         if isinstance(self.ending, Completed):
             return "complete"
-        return "failed" if isinstance(self.ending, NeverRan) else "partial"
+        return "failed" if isinstance(self.ending, CannotStart | NotStarted) else "partial"
 
     def assume(self, assumption: str) -> None:
         if assumption not in self.assumptions:

@@ -203,14 +203,8 @@ class Engine:
 
         project = self._projects.of(path)
         checker = self._checker.over(self._workspace.frozen())
-        tracer = Tracer(
-            self._worker(path),
-            checker,
-            project,
-            cancel or threading.Event(),
-            verify,
-            self.reports.earlier_call(path, name),
-        )
+        worker, earlier = self._worker(path), self.reports.earlier_call(path, name)
+        tracer = Tracer(worker, checker, project, cancel or threading.Event(), verify, earlier)
         report = tracer.run(path, name, call, arguments, on_output, publish)
         publish(report, is_final=True)
         return report

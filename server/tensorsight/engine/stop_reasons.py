@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import signal
 
 from tensorsight.core import endings
 from tensorsight.core.endings import Ending
 
 _GIVE_A_CALL = "give a call with --call, or in a comment above it: `# tensorsight: trace {subject}(...)"
-_BAD_TARGETS = {
+_CANNOT_START = {
+    "file": "{subject}: {detail}",
+    "worker": "{detail}",
+    "no gpu": "`cuda` was asked for, but torch sees no GPU{detail}",
     "not callable": "`{subject}` is not a class or function of {detail}",
     "needs arguments": f"`{{subject}}` needs arguments ({{detail}}); {_GIVE_A_CALL}`",
     "cannot be built": f"found no way to build `{{subject}}`{{detail}}; {_GIVE_A_CALL}(...)`",
@@ -18,13 +20,25 @@ _BAD_TARGETS = {
     "only builds": "`{subject}` only builds the module; add its input, as in `{subject}(torch.randn(...))`",
     "fails": "the call fails: {detail}",
 }
-_OTHER_CAUSES = {
-    "placeholder": "it was given {subject}",
-    "missing package": "it was given a value from {subject}, which is not installed",
-    "inert package": "it was given a value from a package that is inert in a trace",
-    "star import": "it may come from {subject}, which is not installed",
-    "stand-in": "this may come from a stand-in",
-    "hollow tensors": "this may come from the made-up values of hollow tensors",
+_HALTED = {
+    "exit": "the program called sys.exit({detail})",
+    "arguments": "argparse rejected the arguments; give them after `--`, "
+    "or in a `# tensorsight: args` comment",
+    "input": "the program waits for input(), which a trace cannot give",
+    "syntax": "syntax error: {detail}",
+    "overwritten": "backward fails: a tensor that it needs was overwritten",
+    "hollow save": "hollow tensors have no values to save",
+    "source changed": "{detail} changed on disk while it was traced; trace again",
+}
+_INCONCLUSIVE = {
+    "guessed input": "a guessed input does not fit: {reason}",
+    "stand-in": "{reason} (this may come from a stand-in)",
+    "shortened loop": "{reason} (this may come from a shortened loop)",
+    "hollow tensors": "{reason} (this may come from the made-up values of hollow tensors)",
+    "placeholder": "{reason} (it was given {subject})",
+    "missing package": "{reason} (it was given a value from {subject}, which is not installed)",
+    "inert package": "{reason} (it was given a value from a package that is inert in a trace)",
+    "star import": "{reason} (it may come from {subject}, which is not installed)",
 }
 
 
@@ -34,61 +48,36 @@ def reason_for(ending: Ending) -> str:
             return "the program reached its end"
         case endings.Raised(error, message):
             return f"{error}: {message}" if message else error
-        case endings.SavedTensorOverwritten():
-            return "backward fails: a tensor that it needs was overwritten"
-        case endings.Exited(code):
-            return f"the program called sys.exit({code})"
-        case endings.ArgumentsRejected():
-            return (
-                "argparse rejected the arguments; give them after `--`, or in a `# tensorsight: args` comment"
-            )
-        case endings.WaitsForInput():
-            return "the program waits for input(), which a trace cannot give"
-        case endings.BadSyntax(message):
-            return f"syntax error: {message}"
+        case endings.Halted():
+            return _HALTED[ending.cause].format(detail=ending.detail)
         case endings.ImportFailed(raised, python):
             return f"{reason_for(raised)} in {python}"
+        case endings.Refused(action, why):
+            return f"Tensorsight refused {action}: {why}"
         case endings.DataMissing(cause, model):
             example = f", as in `tensorsight trace {model}`" if model else ""
             return f"{reason_for(cause)}. Without the data, trace the model's class{example}"
-        case endings.Refused(action, why):
-            return f"Tensorsight refused {action}: {why}"
         case endings.NeedsGpu(needed):
             return needed if isinstance(needed, str) else reason_for(needed)
-        case endings.OutOfMemory(raised):
-            return f"out of memory: {reason_for(raised)}"
-        case endings.ModelTooLarge(megabytes):
-            return f"the model is too large for the limit of {megabytes:g} MB (`memory-limit`)"
-        case endings.HollowTensorSaved():
-            return "hollow tensors have no values to save"
-        case endings.GuessDoesNotFit(raised):
-            return f"a guessed input does not fit: {reason_for(raised)}"
-        case endings.Inconclusive(inner, other_cause, subject):
-            return f"{reason_for(inner)} ({_OTHER_CAUSES[other_cause].format(subject=subject)})"
-        case endings.AfterShortenedLoop(inner):
-            return f"{reason_for(inner)} (this may come from a shortened loop)"
+        case endings.OutOfMemory(failed, megabytes, foreseen):
+            if foreseen:
+                return f"the model is too large for the limit of {megabytes:g} MB (`memory-limit`)"
+            limit = f"the limit of {megabytes:g} MB was reached (`memory-limit`)"
+            return f"out of memory: {reason_for(failed) if failed else limit}"
+        case endings.Inconclusive():
+            return _INCONCLUSIVE[ending.cause].format(
+                reason=reason_for(ending.ending), subject=ending.subject
+            )
         case endings.TimeLimit(seconds):
             return f"the time limit of {seconds:g} s was reached (the `timeout` setting)"
-        case endings.MemoryLimit(megabytes):
-            return f"out of memory: the limit of {megabytes:g} MB was reached (`memory-limit`)"
         case endings.Cancelled():
             return "cancelled"
         case endings.ProcessEnded(status):
             return _process_ended(status)
-        case endings.SourceChanged(path):
-            return f"{os.path.basename(path)} changed on disk while it was traced; trace again"
         case endings.InternalError(raised):
             return f"internal error in Tensorsight, not in your program: {reason_for(raised)}"
-        case endings.BadTarget(problem, subject, detail):
-            return _BAD_TARGETS[problem].format(subject=subject, detail=detail)
-        case endings.BadFile(path, what):
-            return f"{os.path.basename(path)}: {what}"
-        case endings.NoGpu(gpu):
-            return "`cuda` was asked for, but torch sees no GPU" + (
-                f" with `gpu` set to {gpu}" if gpu else ""
-            )
-        case endings.NoWorker(what):
-            return what
+        case endings.CannotStart(problem, subject, detail):
+            return _CANNOT_START[problem].format(subject=subject, detail=detail)
         case endings.NotStarted(inner):
             return reason_for(inner)
 

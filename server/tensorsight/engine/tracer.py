@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -55,7 +56,7 @@ class Tracer:
         try:
             request = self._request(path, name, call, arguments)
         except (UnreadableSource, ValueError) as error:
-            trace = Trace(endings.BadFile(path, str(error)))
+            trace = Trace(endings.CannotStart("file", os.path.basename(path), str(error)))
             read = {path: workspace.source(path)} if _is_current(workspace, trace, path) else {}
             return TraceReport(path, name, trace, (), read)
         self.worker.start()
@@ -63,13 +64,15 @@ class Tracer:
             self.checker.checked(path)
         request, outcome = self._traced(request, on_output)
         ending = outcome.trace.ending
-        if isinstance(ending, endings.AfterShortenedLoop) and ending.seconds_saved < request.timeout / 2:
+        after_cut = isinstance(ending, endings.Inconclusive) and ending.cause == "shortened loop"
+        if after_cut and outcome.trace.seconds_saved < request.timeout / 2:
             whole = replace(request, loop_budget=request.timeout)
             retried = self._outcome(whole, workspace, None)
             if not isinstance(retried.trace.ending, endings.TimeLimit):
                 request, outcome = whole, retried
         trace = outcome.trace
-        request = replace(request, loops=tuple(trace.loops))
+        # The traces that verify fixes would repeat the debug log many times over.
+        request = replace(request, loops=tuple(trace.loops), debug=False)
         sources = {
             ran: workspace.source(ran) for ran in (path, *trace.sources) if _is_current(workspace, trace, ran)
         }
@@ -101,10 +104,8 @@ class Tracer:
                     return found
             _, search = self._on_some_device(request, None)
             if search.trace.status != "complete":
-                search.trace.ending, search.trace.evidence = (
-                    endings.NotStarted(search.trace.ending),
-                    Evidence(),
-                )
+                search.trace.ending = endings.NotStarted(search.trace.ending)
+                search.trace.evidence = Evidence()
                 return request, search
             guesses = search.trace.guesses
             request = replace(request, call=search.trace.call, guessed=bool(guesses))
@@ -135,7 +136,11 @@ class Tracer:
         self, request: TraceRequest, outcome: Outcome, on_output: Callable[[str], None] | None
     ) -> tuple[TraceRequest, Outcome]:
         """Run again with hollow tensors what did not fit. They live on the CPU, so a GPU is simulated."""
-        if not isinstance(outcome.trace.ending, endings.TooLarge) or request.hollow or self.cancel.is_set():
+        if (
+            not isinstance(outcome.trace.ending, endings.OutOfMemory)
+            or request.hollow
+            or self.cancel.is_set()
+        ):
             return request, outcome
         device = "cpu" if request.device == "cpu" else "simulated"
         request = replace(request, hollow=True, device=device)
@@ -167,6 +172,7 @@ class Tracer:
             timeout=settings.timeout,
             memory_limit=settings.memory_limit,
             allow_network=settings.allow_network,
+            debug=logging.getLogger(__name__).isEnabledFor(logging.DEBUG),
         )
 
     def _outcome(
@@ -182,7 +188,11 @@ class Tracer:
         checker = self.checker.over(workspace)
         stale = [path for path in trace.sources if not _is_current(workspace, trace, path)]
         if stale:
-            return Outcome(workspace, Trace(endings.SourceChanged(stale[0]), trace.device), [])
+            return Outcome(
+                workspace,
+                Trace(endings.Halted("source changed", os.path.basename(stale[0])), trace.device),
+                [],
+            )
         findings: list[Finding] = checker.with_trace(
             list(dict.fromkeys([request.path, *trace.sources])), trace
         )

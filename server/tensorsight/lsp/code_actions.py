@@ -94,12 +94,9 @@ def _workspace_edit(session: Session, edits: Iterable[Edit]) -> types.WorkspaceE
     accepted = session.client_has("workspace.workspace_edit")
     if not (accepted and (accepted.document_changes or accepted.resource_operations)):
         return types.WorkspaceEdit(changes={uri: own for (uri, _), own in by_page.items()})
-    return types.WorkspaceEdit(
-        document_changes=[
-            types.TextDocumentEdit(
-                text_document=types.OptionalVersionedTextDocumentIdentifier(uri=uri, version=version),
-                edits=own,
-            )
-            for (uri, version), own in by_page.items()
-        ]
-    )
+    identifier = types.OptionalVersionedTextDocumentIdentifier
+    changes = [
+        types.TextDocumentEdit(identifier(uri=uri, version=version), own)
+        for (uri, version), own in by_page.items()
+    ]
+    return types.WorkspaceEdit(document_changes=changes)

@@ -17,6 +17,7 @@ from tensorsight.lsp import (
     documents,
     hover,
     inlay_hints,
+    log,
     model_command,
     notebooks,
     trace_command,
@@ -25,6 +26,7 @@ from tensorsight.lsp.refresh import refresh_soon
 from tensorsight.lsp.session import Session
 
 FEATURES = (
+    log,
     configuration,
     documents,
     hover,

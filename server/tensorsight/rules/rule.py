@@ -7,16 +7,22 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from tensorsight.core.evidence import Failure
 from tensorsight.core.findings import Finding, Fix, Origin, Related, Severity
 from tensorsight.core.source import Span
 from tensorsight.rules.context import Context
+from tensorsight.rules.queries.failures import symptom
+from tensorsight.rules.wording import fails_here
 
 Reads = Literal["source", "trace", "both"]
 
 
 @dataclass(frozen=True)
 class Fault:
-    """A finding before it is given its rule's name. Parts that are None are dropped."""
+    """A finding before it is given its rule's name. Parts that are None are dropped.
+
+    The `failure` that it explains becomes its symptom, and the first of its related places.
+    """
 
     span: Span
     message: str
@@ -26,6 +32,7 @@ class Fault:
     symptom: Span | None = None
     severity: Severity | None = None
     alternatives: Sequence[Fault] = ()
+    failure: Failure | None = None
 
 
 Check = Callable[[Context], Iterable[Fault]]
@@ -51,8 +58,13 @@ class Rule:
         return self.documentation.partition("\n")[0]
 
     def finding(self, fault: Fault, origin: Origin) -> Finding:
-        related = {item.span: item for item in reversed(fault.related) if item and item.span != fault.span}
-        fixes = {fix.edits: fix for fix in reversed(fault.fixes) if fix and fix.edits}
+        places = [fails_here(fault.failure) if fault.failure else None, *fault.related]
+        related: dict[Span, Related] = {}
+        for item in filter(None, places):
+            related.setdefault(item.span, item)
+        fixes: dict[object, Fix] = {}
+        for fix in filter(None, fault.fixes):
+            fixes.setdefault(fix.edits, fix)
         return Finding(
             self.name,
             fault.severity or self.severity,
@@ -60,11 +72,9 @@ class Rule:
             fault.span,
             origin,
             fault.label,
-            tuple(
-                dict.fromkeys(related[item.span] for item in fault.related if item and item.span in related)
-            ),
-            tuple(dict.fromkeys(fixes[fix.edits] for fix in fault.fixes if fix and fix.edits)),
-            fault.symptom,
+            tuple(item for item in related.values() if item.span != fault.span),
+            tuple(fix for fix in fixes.values() if fix.edits),
+            symptom(fault.failure) if fault.failure else fault.symptom,
             tuple(self.finding(other, origin) for other in fault.alternatives),
         )
 

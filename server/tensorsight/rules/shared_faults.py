@@ -6,10 +6,9 @@ from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import FixKind
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
-from tensorsight.rules.queries.failures import symptom
 from tensorsight.rules.queries.places import kept_at
 from tensorsight.rules.rule import Fault
-from tensorsight.rules.wording import fails_here, note
+from tensorsight.rules.wording import note
 
 
 def numpy_conversion_fault(context: Context, failure: Failure, tensor: Node, problem: str) -> Fault | None:
@@ -31,7 +30,7 @@ def numpy_conversion_fault(context: Context, failure: Failure, tensor: Node, pro
         site.span if site else failure.stack[0],
         f"{name} {problem}, so NumPy cannot take it",
         problem,
-        [fails_here(failure), note(tensor.stack, f"{name} is made here")],
+        [note(tensor.stack, f"{name} is made here")],
         [site and edits.fix(kind, f"add `{steps}`", edits.append(site, steps), safety="safe", subject=steps)],
-        symptom(failure),
+        failure=failure,
     )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import json
-import logging
 import os
 import queue
 import signal
@@ -15,12 +14,11 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
 from tensorsight.core import codec
-from tensorsight.core.endings import Cancelled, NotStarted, NoWorker
+from tensorsight.core.endings import Cancelled, CannotStart, NotStarted
 from tensorsight.core.files import remove_tree
 from tensorsight.core.trace import PROTOCOL, Trace, TraceRequest
 from tensorsight.tracing.outcomes import trace_from
@@ -31,7 +29,6 @@ _POLL_SECONDS = 0.05
 _FORKS = sys.platform == "linux" and not os.environ.get("TENSORSIGHT_NO_FORK")
 _START_SECONDS = 300
 _OUTPUT_LIMIT = 2**20
-_log = logging.getLogger(__name__)
 
 
 class WorkerClient:
@@ -62,12 +59,18 @@ class WorkerClient:
             try:
                 connection = self._connect()
             except OSError as error:
-                return Trace(NoWorker(f"cannot start {self._python}: {error.strerror}"))
+                return Trace(
+                    CannotStart("worker", self._python, f"cannot start {self._python}: {error.strerror}")
+                )
             try:
                 return connection.exchange(request, on_output, cancel)
             except _Lost as lost:
                 self.close()
-                return Trace(NotStarted(Cancelled()) if cancel.is_set() else NoWorker(str(lost)))
+                return Trace(
+                    NotStarted(Cancelled())
+                    if cancel.is_set()
+                    else CannotStart("worker", self._python, str(lost))
+                )
             except BaseException:
                 self.close()
                 raise
@@ -143,7 +146,6 @@ class _Connection:
         self, request: TraceRequest, on_output: Callable[[str], None] | None, cancel: threading.Event
     ) -> Trace:
         self._on_output, self._output_left = on_output, _OUTPUT_LIMIT
-        request = replace(request, debug=_log.isEnabledFor(logging.DEBUG))
         limits = {"timeout": request.timeout, "memory_limit": request.memory_limit}
         self._send({"protocol": PROTOCOL, "request": codec.encode(request), **limits})
         cancelled, waited = False, 0.0

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from tensorsight.core import codec
-from tensorsight.core.endings import Cancelled, Ending, InternalError, MemoryLimit, ProcessEnded, TimeLimit
+from tensorsight.core.endings import Cancelled, Ending, InternalError, OutOfMemory, ProcessEnded, TimeLimit
 from tensorsight.core.evidence import Value
 from tensorsight.core.facts import TensorFacts
 from tensorsight.core.source import Span
@@ -29,15 +29,13 @@ def trace_from(request: TraceRequest, process: dict[str, Any], payload: bytes) -
     if isinstance(trace.ending, Cancelled | ProcessEnded) and process["stopped"]:
         limits: dict[str, Ending] = {
             "time": TimeLimit(request.timeout),
-            "memory": MemoryLimit(request.memory_limit),
+            "memory": OutOfMemory(None, request.memory_limit),
             "cancelled": Cancelled(),
         }
         trace.ending = limits[process["stopped"]]
     trace.seconds = process["seconds"]
-    target = request.call or request.name or request.path
-    _log.debug(
-        "%s: %s after %.2f s\n%s", target, type(trace.ending).__name__, trace.seconds, process["log"].rstrip()
-    )
+    summary = f"{request.call or request.name or request.path}: {trace.status} after {trace.seconds:.2f} s"
+    _log.debug("%s", f"{summary}\n{process['log']}".rstrip())
     if isinstance(trace.ending, InternalError):
         _log.error("internal error in Tensorsight's worker:\n%s", trace.ending.traceback.rstrip())
     return trace

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import torch
 
-from tensorsight.core.endings import NoGpu
+from tensorsight.core.endings import CannotStart
 from tensorsight.worker.base import SAFE_CUDA_CHECK
 from tensorsight.worker.base.errors import CannotTrace
 from tensorsight.worker.base.features import Feature
@@ -38,7 +38,9 @@ class DeviceChoice(Feature):
                 torch.cuda.set_per_process_memory_fraction(min(share, 1.0), index)
         elif request.device == "cuda":
             trace.device = "cuda"
-            raise CannotTrace(NoGpu(request.gpu))
+            raise CannotTrace(
+                CannotStart("no gpu", "cuda", request.gpu and f" with `gpu` set to {request.gpu}")
+            )
         else:
             trace.device = "cpu" if request.device == "cpu" else "simulated"
             self.patcher.apply([set_variable("CUDA_VISIBLE_DEVICES", "", "this trace uses no real GPU")])

@@ -73,11 +73,10 @@ def _trace(report: TraceReport) -> dict[str, Any]:
 
 
 def _facts(facts: TensorFacts, dims: tuple[str, ...] | None) -> dict[str, Any]:
+    sizes = ["?" if size is None else str(size) for size in facts.shape or ()]
     return {
         "shape": facts.shape,
-        "dims": None
-        if facts.shape is None
-        else dims or ["?" if size is None else str(size) for size in facts.shape],
+        "dims": None if facts.shape is None else dims or sizes,
         "dtype": facts.dtype,
         "device": facts.device,
         "requires_grad": facts.requires_grad,

@@ -57,18 +57,8 @@ def _linalg(
     *forms: Form,
     advice: str = "",
 ) -> Change:
-    return Change(
-        f"torch.{old}",
-        deprecated,
-        removed,
-        f"torch.linalg.{new}",
-        None,
-        advice,
-        parameters,
-        forms,
-        stub=True,
-        method=old not in ("matrix_rank", "norm"),
-    )
+    method, old, new = old not in ("matrix_rank", "norm"), f"torch.{old}", f"torch.linalg.{new}"
+    return Change(old, deprecated, removed, new, None, advice, parameters, forms, stub=True, method=method)
 
 
 _ONE_MATRIX = Form("A", "{new}({A})")

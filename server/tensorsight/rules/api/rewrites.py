@@ -98,21 +98,11 @@ def _rewrite(use: ApiUse, call: Site, form: Form, given: dict[str, ast.expr]) ->
     module, more = spell(call.file, use.change.replacement.rpartition(".")[0])
     torch, torch_import = spell(call.file, "torch")
     sites = {name: call.to(node) for name, node in given.items()}
-    text = form.template.format_map(
-        {
-            **{name: site.text for name, site in sites.items()},
-            **{
-                f"{name}_": site.text if isinstance(site.node, ast.Constant) else edits.atom(site)
-                for name, site in sites.items()
-            },
-            "rest": "".join(
-                f", {name}={site.text}" for name, site in sites.items() if name not in _wanted(form)
-            ),
-            "new": new,
-            "home": module,
-            "torch": torch,
-        }
-    )
+    texts = {name: site.text for name, site in sites.items()}
+    rest = "".join(f", {name}={text}" for name, text in texts.items() if name not in _wanted(form))
+    for name, site in sites.items():
+        texts[f"{name}_"] = site.text if isinstance(site.node, ast.Constant) else edits.atom(site)
+    text = form.template.format_map(texts | {"rest": rest, "new": new, "home": module, "torch": torch})
     needed = (more if "{home}" in form.template else []) + (
         torch_import if "{torch}" in form.template else []
     )

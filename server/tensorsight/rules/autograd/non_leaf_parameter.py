@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from tensorsight.core.ops import Marker
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
-from tensorsight.rules.queries.failures import failures_of, symptom
+from tensorsight.rules.queries.failures import failures_of
 from tensorsight.rules.rule import Fault, rule
-from tensorsight.rules.wording import fails_here
 
 
 @rule("non-leaf-parameter", "error", "both")
@@ -39,4 +38,4 @@ def check(context: Context) -> Iterator[Fault]:
             message = (
                 f"{context.name_of(tensor)} is the result of `{tensor.op}`, so an optimizer cannot train it"
             )
-            yield Fault(site.span, message, "not a leaf", [fails_here(failure)], [fix], symptom(failure))
+            yield Fault(site.span, message, "not a leaf", fixes=[fix], failure=failure)

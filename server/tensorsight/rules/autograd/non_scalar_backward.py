@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
-from tensorsight.rules.queries.failures import failures_of, symptom
+from tensorsight.rules.queries.failures import failures_of
 from tensorsight.rules.queries.places import definition_of
 from tensorsight.rules.queries.provenance import producer
 from tensorsight.rules.rule import Fault, rule
-from tensorsight.rules.wording import fails_here, note
+from tensorsight.rules.wording import note
 
 
 @rule("non-scalar-backward", "error", "both")
@@ -49,7 +49,7 @@ def check(context: Context) -> Iterator[Fault]:
             (unreduced or used or context.site(failure.stack[0])).span,
             f"{name} is {loss.facts.brief()}, but backward needs one number",
             "one value for each element",
-            [fails_here(failure), note(made.stack, "the loss is computed here")],
+            [note(made.stack, "the loss is computed here")],
             [used and edits.fix("add_op", "take the mean before backward", edits.append(used, ".mean()"))],
-            symptom(failure),
+            failure=failure,
         )

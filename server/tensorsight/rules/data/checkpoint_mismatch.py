@@ -13,7 +13,7 @@ from tensorsight.rules.fixes.sizes import resize_fixes
 from tensorsight.rules.queries.failures import suspects, symptom
 from tensorsight.rules.queries.sizes import size_origin
 from tensorsight.rules.rule import Fault, rule
-from tensorsight.rules.wording import fails_here, note, shape_text
+from tensorsight.rules.wording import note, shape_text
 from tensorsight.static.syntax.tree import argument
 
 
@@ -51,16 +51,9 @@ def _wrong_size(context: Context, failure: Failure, call: Node) -> Fault | None:
             f"`{call.option('key')}` is built as {shape_text(weight.facts.shape)}, "
             f"but the checkpoint holds {shape_text(saved.facts.shape)}"
         )
-        related = [fails_here(failure), note(origin.stack, "the layer is built here")]
+        span, related = origin.span or failure.stack[0], [note(origin.stack, "the layer is built here")]
         fixes = list(resize_fixes(context, origin, suspect.size))
-        return Fault(
-            origin.span or failure.stack[0],
-            message,
-            f"{origin.size} from here",
-            related,
-            fixes,
-            symptom(failure),
-        )
+        return Fault(span, message, f"{origin.size} from here", related, fixes, failure=failure)
     return None
 
 

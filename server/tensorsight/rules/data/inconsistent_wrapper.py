@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from tensorsight.core.findings import Related
 from tensorsight.core.suspects import InconsistentWrapper
 from tensorsight.rules.context import Context
-from tensorsight.rules.queries.failures import symptom
 from tensorsight.rules.rule import Fault, rule
-from tensorsight.rules.wording import fails_here, note, op_title, shape_text
+from tensorsight.rules.wording import note, op_title, shape_text
 
 
 @rule("inconsistent-wrapper", "error", "trace")
@@ -51,9 +50,8 @@ def check(context: Context) -> Iterator[Fault]:
                     f"so {op_title(failure.call)} fails on it",
                     "the two answers part here",
                     [
-                        fails_here(failure),
                         *(Related(span, "the other answer is given here") for span in spans[1:]),
                         note(operand.stack if operand else None, "it is made here"),
                     ],
-                    symptom=symptom(failure),
+                    failure=failure,
                 )

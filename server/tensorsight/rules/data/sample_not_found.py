@@ -70,11 +70,5 @@ def check(context: Context) -> Iterator[Fault]:
         by_position = table and (
             edits.rename(table, "iloc") if table.text.endswith(".loc") else edits.append(table, ".iloc")
         )
-        yield Fault(
-            site.span,
-            message,
-            "fails here",
-            (),
-            [edits.fix("index", "look it up by position", by_position)],
-            symptom(failure),
-        )
+        fix = edits.fix("index", "look it up by position", by_position)
+        yield Fault(site.span, message, "fails here", (), [fix], symptom(failure))

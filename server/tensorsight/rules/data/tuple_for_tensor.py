@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from tensorsight.core.ops import Marker
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
-from tensorsight.rules.queries.failures import symptom
 from tensorsight.rules.rule import Fault, rule
-from tensorsight.rules.wording import fails_here, note
+from tensorsight.rules.wording import note
 
 
 @rule("tuple-for-tensor", "error", "trace")
@@ -40,9 +39,7 @@ def check(context: Context) -> Iterator[Fault]:
         title = f"`{layer.path}` ({layer.kind})" if layer.path else f"`{layer.kind}`"
         if layer.parent and layer.parent.kind == "Sequential" and layer.stack:
             message = f"{title} returns a tuple, which `Sequential` hands whole to the next layer"
-            yield Fault(
-                layer.stack[0], message, "returns a tuple", [fails_here(failure)], symptom=symptom(failure)
-            )
+            yield Fault(layer.stack[0], message, "returns a tuple", failure=failure)
             continue
         site = context.site((call.stack or layer.stack)[0])
         parent, unpacked = site.file.parent(site.node), None
@@ -55,7 +52,7 @@ def check(context: Context) -> Iterator[Fault]:
             site.span,
             f"{title} returns a tuple of {call.option('length')}, which is then used as a tensor",
             "returns a tuple",
-            [fails_here(failure), note(layer.stack, "the layer is built here")],
+            [note(layer.stack, "the layer is built here")],
             [unpacked, edits.fix("index", "take its first item", edits.append(site, "[0]"))],
-            symptom(failure),
+            failure=failure,
         )

@@ -11,11 +11,10 @@ from tensorsight.core.suspects import UnevenSample
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.imports import spell
-from tensorsight.rules.queries.failures import symptom
 from tensorsight.rules.queries.provenance import last_placed, layout_path
 from tensorsight.rules.queries.sizes import size_origin
 from tensorsight.rules.rule import Fault, rule
-from tensorsight.rules.wording import fails_here, headline, note, shape_text
+from tensorsight.rules.wording import headline, note, shape_text
 
 _PADDING = """def pad_batch(samples):
     columns = [[{torch}.as_tensor(item) for item in column] for column in zip(*samples)]
@@ -53,28 +52,27 @@ def check(context: Context) -> Iterator[Fault]:
 def _fault(context: Context, failure: Failure, call: Node) -> Fault:
     loader = context.site(call.stack[0])
     returned = next((item.returned_at for item in failure.suspects if isinstance(item, UnevenSample)), None)
-    related = [fails_here(failure), Related(loader.span, "the batches are made here")]
-    related += [returned and Related(returned, "the sample is handed out here")]
+    handed_out = returned and Related(returned, "the sample is handed out here")
+    related = [Related(loader.span, "the batches are made here"), handed_out]
     shapes = [node.facts.shape or () for node in call.inputs]
     odd = min(call.inputs, key=lambda node: shapes.count(node.facts.shape or ()), default=None)
     usual = next((shape for shape in shapes if odd and shape != odd.facts.shape), None)
     if odd is None or usual is None:
         fixes = [_padded(loader)] if ErrorText.UNEQUAL_SAMPLES.found_in(failure.message) else []
         message = f"the samples cannot be joined into a batch: {headline(failure)}"
-        return Fault(
-            loader.span if fixes else returned or loader.span, message, "", related, fixes, symptom(failure)
-        )
+        span = loader.span if fixes else returned or loader.span
+        return Fault(span, message, "", related, fixes, failure=failure)
     own = odd.facts.shape or ()
     message = f"one sample is {shape_text(own)} and another {shape_text(usual)}, so they cannot be stacked"
     # Images differ in their first dimension by their channels, which padding does not fix.
     if len(own) == len(usual) and own[1:] == usual[1:] and len(own) < 3:
         related.append(note(last_placed(layout_path(odd)).stack, f"{shape_text(own)} is made here"))
-        return Fault(loader.span, message, "stacks them", related, [_padded(loader)], symptom(failure))
+        return Fault(loader.span, message, "stacks them", related, [_padded(loader)], failure=failure)
     differing = [at for at, pair in enumerate(zip(own, usual, strict=False)) if pair[0] != pair[1]]
     origin = size_origin(context, odd, differing[0]).span if differing else None
     span = next((item for item in (returned, origin) if item and item not in failure.stack), loader.span)
     related.append(origin and Related(origin, f"{shape_text(own)} gets its size here"))
-    return Fault(span, message, "not of one shape", related, symptom=symptom(failure))
+    return Fault(span, message, "not of one shape", related, failure=failure)
 
 
 def _padded(loader: Site) -> Fix | None:

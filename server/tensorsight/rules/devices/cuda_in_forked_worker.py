@@ -65,11 +65,5 @@ def check(context: Context) -> Iterator[Fault]:
         ]
         message = "this uses CUDA in a forked DataLoader worker, where CUDA cannot start"
         # Only a trace can tell whether the loop moves the batch itself.
-        yield Fault(
-            first.span,
-            message,
-            "runs in a worker",
-            related,
-            fixes if context.trace else fixes[::-1],
-            first.span,
-        )
+        fixes = fixes if context.trace else fixes[::-1]
+        yield Fault(first.span, message, "runs in a worker", related, fixes, first.span)

@@ -12,12 +12,12 @@ from tensorsight.rules.context import Context, Site
 from tensorsight.rules.devices.device_expression import device_expression
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.buffers import as_buffer
-from tensorsight.rules.queries.failures import failures_of, stray_operand, symptom
+from tensorsight.rules.queries.failures import failures_of, stray_operand
 from tensorsight.rules.queries.places import attribute_holding, optimizer_text, receiver
 from tensorsight.rules.queries.provenance import device_path, is_weight, last_placed
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.training_events import parameter_ids
-from tensorsight.rules.wording import fails_here, note, op_title
+from tensorsight.rules.wording import note, op_title
 from tensorsight.static.syntax.tree import called_name
 
 _MADE_IN_PLACE = FACTORIES | {"tensor", "as_tensor"}
@@ -52,9 +52,7 @@ def check(context: Context) -> Iterator[Fault]:
             if fault := _stale_state(context, failure) or _explain(context, failure, call, stray, device):
                 placed = last_placed(device_path(home))
                 other = note(placed.stack, f"the other side is on {home.facts.device} from here")
-                yield replace(
-                    fault, related=[fails_here(failure), *fault.related, other], symptom=symptom(failure)
-                )
+                yield replace(fault, related=[*fault.related, other], failure=failure)
 
 
 def _stale_state(context: Context, failure: Failure) -> Fault | None:

@@ -7,10 +7,9 @@ from tensorsight.core.suspects import NoCudaKernel
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.casts import cast
-from tensorsight.rules.queries.failures import symptom
 from tensorsight.rules.queries.provenance import dtype_path, last_placed
 from tensorsight.rules.rule import Fault, rule
-from tensorsight.rules.wording import fails_here, note, op_title
+from tensorsight.rules.wording import note, op_title
 
 
 @rule("unsupported-on-cuda", "error", "trace")
@@ -54,4 +53,4 @@ def _fault(context: Context, failure: Failure, call: Node) -> Fault:
     fixes = [edits.combined("cast", "compute it in float32", *casts), fix]
     made = note(last_placed(dtype_path(first)).stack, f"{first.facts.dtype} from here")
     message = f"{op_title(call)} takes {first.facts.dtype} on the CPU, but not on CUDA"
-    return Fault(site.span, message, "no CUDA kernel", [fails_here(failure), made], fixes, symptom(failure))
+    return Fault(site.span, message, "no CUDA kernel", [made], fixes, failure=failure)

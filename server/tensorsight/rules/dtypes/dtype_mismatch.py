@@ -105,13 +105,13 @@ def _mismatch(context: Context, failure: Failure, call: Node, operand: Node, wan
         stored.span if stored else place[0],
         f"{subject}, but {op_title(call)} needs {wanted}",
         f"{operand.facts.dtype} from here",
-        [fails_here(failure), *(_other_side(context, other) for other in others[:1])],
+        [*(_other_side(context, other) for other in others[:1])],
         [
             stored and as_buffer(stored),
             *(retype_at_origin(context, origin, wanted) if origin.stack else ()),
             used and cast(used, wanted),
         ],
-        symptom(failure),
+        failure=failure,
     )
 
 

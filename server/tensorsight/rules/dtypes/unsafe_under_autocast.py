@@ -6,11 +6,10 @@ from tensorsight.core.error_texts import ErrorText
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.activations import remove_activation, use_logits_loss
-from tensorsight.rules.queries.failures import symptom
 from tensorsight.rules.queries.places import definition_of
 from tensorsight.rules.queries.provenance import producer
 from tensorsight.rules.rule import Fault, rule
-from tensorsight.rules.wording import fails_here, note
+from tensorsight.rules.wording import note
 
 
 @rule("unsafe-under-autocast", "error", "trace")
@@ -49,6 +48,6 @@ def check(context: Context) -> Iterator[Fault]:
             sigmoid = definition_of(context, made) if made.op == "sigmoid" else None
             parts = use_logits_loss(site), sigmoid and remove_activation(context, made, sigmoid)
             fix = edits.combined("replace_call", "take the loss of the logits", *parts)
-            related = [fails_here(failure), note(made.stack, f"its input comes from `{made.op}`")]
+            related = [note(made.stack, f"its input comes from `{made.op}`")]
             message = "binary cross entropy on probabilities cannot run under autocast"
-            yield Fault(site.span, message, "refused by autocast", related, [fix], symptom(failure))
+            yield Fault(site.span, message, "refused by autocast", related, [fix], failure=failure)

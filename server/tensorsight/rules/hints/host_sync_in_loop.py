@@ -64,14 +64,11 @@ def check(context: Context) -> Iterator[Fault]:
             continue
         (site, call), *others = sorted(always, key=lambda pair: pair[0].span)
         is_summed = called_name(call) == "item" and isinstance(site.statement.node, ast.AugAssign)
+        change = edits.rename(site, "detach") if is_summed else None
         yield Fault(
             site.span,
             f"{site.quoted('this call')} makes every training step wait for the GPU",
             "waits for the GPU",
             [Related(other.span, "this waits too") for other, _ in others],
-            [
-                edits.fix("replace_call", "keep the sum on the device", edits.rename(site, "detach"))
-                if is_summed
-                else None
-            ],
+            [edits.fix("replace_call", "keep the sum on the device", change)],
         )

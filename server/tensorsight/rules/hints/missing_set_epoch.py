@@ -67,19 +67,13 @@ def check(context: Context) -> Iterator[Fault]:
         loop = (own or loops)[0]
         line = f"{named}.set_epoch({ast.unparse(loop.target)})"
         can_fix = own and named and is_unconditional(site, scope_of(site))
-        title = f"call `{line}`"
+        change = edits.insert_before(site.to(loop.body[0]), line) if can_fix else None
         yield Fault(
             site.span,
             "`set_epoch` is never called on this sampler, so every epoch is shuffled the same way",
             "one order for all epochs",
             [Related(header(site.to(loop)), "the epochs run here")],
-            [
-                edits.fix(
-                    "insert_statement", title, edits.insert_before(site.to(loop.body[0]), line), subject=line
-                )
-                if can_fix
-                else None
-            ],
+            [edits.fix("insert_statement", f"call `{line}`", change, subject=line)],
         )
 
 

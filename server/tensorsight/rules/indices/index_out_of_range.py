@@ -13,12 +13,12 @@ from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.sizes import resize_fixes
 from tensorsight.rules.queries import numbers
-from tensorsight.rules.queries.failures import failures_of, suspects, symptom
+from tensorsight.rules.queries.failures import failures_of, suspects
 from tensorsight.rules.queries.places import definition_of
 from tensorsight.rules.queries.provenance import fills_with, last_placed, value_path
 from tensorsight.rules.queries.sizes import SizeOrigin, size_origin
 from tensorsight.rules.rule import Fault, rule
-from tensorsight.rules.wording import fails_here, op_title
+from tensorsight.rules.wording import op_title
 
 _TABLES = ("embedding", "embedding_bag")
 # Segmentation masks mark the pixels that have no class with this.
@@ -50,7 +50,7 @@ def check(context: Context) -> Iterator[Fault]:
     for failure, call in failures_of(context, "values"):
         for suspect, indices in list(suspects(failure, OutOfRange))[:1]:
             faults = [
-                replace(fault, related=[fails_here(failure), *fault.related], symptom=symptom(failure))
+                replace(fault, failure=failure)
                 for fault in _explanations(context, failure, call, suspect, indices)
             ]
             if faults:

@@ -11,10 +11,9 @@ from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.sizes import drop_last_batch
 from tensorsight.rules.queries.batches import current_batch
-from tensorsight.rules.queries.failures import symptom
 from tensorsight.rules.queries.provenance import layout_path
 from tensorsight.rules.rule import Fault, rule
-from tensorsight.rules.wording import fails_here, op_title, shape_text
+from tensorsight.rules.wording import op_title, shape_text
 from tensorsight.static.syntax.tree import called_name
 
 
@@ -55,12 +54,12 @@ def _normalised(context: Context, failure: Failure, call: Node) -> Fault | None:
     shape = [size or 0 for size in call.inputs[0].facts.shape or (0,)]
     if call.op != "batch_norm" or not call.option("training") or math.prod([shape[0], *shape[2:]]) != 1:
         return None
-    batch, related = current_batch(context, call), [fails_here(failure)]
+    batch = current_batch(context, call)
     problem = f"{op_title(call)} cannot take statistics from one sample"
     if batch and batch.is_short and batch.node.stack and call.grad_enabled:
         message = f"the last batch holds one sample, and {problem}"
         fixes = [drop_last_batch(context, batch)]
-        return Fault(batch.node.stack[0], message, "ends in a batch of one", related, fixes, symptom(failure))
+        return Fault(batch.node.stack[0], message, "ends in a batch of one", fixes=fixes, failure=failure)
     model = call.layer.lineage()[-1] if call.layer else None
     calls = (site for site in map(context.site, failure.stack) if not _is_in_forward(site))
     site = next(calls, None)
@@ -72,7 +71,7 @@ def _normalised(context: Context, failure: Failure, call: Node) -> Fault | None:
     if batch and batch.usual == 1 and call.grad_enabled and batch.node.stack:
         site, fix = context.site(batch.node.stack[0]), None
     message = f"the model gets a batch of one in training mode, and {problem}"
-    return Fault(site.span, message, "a batch of one", related, [fix or None], symptom(failure))
+    return Fault(site.span, message, "a batch of one", fixes=[fix or None], failure=failure)
 
 
 def _is_in_forward(site: Site) -> bool:
@@ -99,5 +98,5 @@ def _squeezed(context: Context, failure: Failure, call: Node) -> Fault | None:
         change = edits.set_keyword(site, "dim", dims)
         fix = edits.fix("set_keyword", "name the dimensions to remove", change, subject="dim=")
         label = f"gives {shape_text(node.facts.shape)}"
-        return Fault(site.span, message, label, [fails_here(failure)], [fix], symptom(failure))
+        return Fault(site.span, message, label, fixes=[fix], failure=failure)
     return None

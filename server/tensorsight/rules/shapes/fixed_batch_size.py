@@ -13,12 +13,12 @@ from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.sizes import drop_last_batch
 from tensorsight.rules.queries import numbers
 from tensorsight.rules.queries.batches import Batch, current_batch, recent_ancestry
-from tensorsight.rules.queries.failures import kind_of, suspects, symptom
+from tensorsight.rules.queries.failures import kind_of, suspects
 from tensorsight.rules.queries.numbers import Hop
 from tensorsight.rules.queries.places import tensors_in_scope
 from tensorsight.rules.queries.provenance import is_weight, size_path
 from tensorsight.rules.rule import Fault, rule
-from tensorsight.rules.wording import fails_here, note
+from tensorsight.rules.wording import note
 
 _RESHAPING = family("view reshape unflatten")
 _SIZING = FACTORIES | NEW_FACTORIES | _RESHAPING | family("expand repeat unseen")
@@ -83,12 +83,9 @@ def _fault(context: Context, failure: Failure, node: Node, batch: Batch | None) 
             chosen.span,
             f"{chosen.quoted('this')} fixes the batch size at {fixed}, but {kind} has {actual}",
             f"always {fixed}",
-            [
-                fails_here(failure),
-                note(batch.node.stack if batch else None, f"a batch of {actual} is made here"),
-            ],
+            [note(batch.node.stack if batch else None, f"a batch of {actual} is made here")],
             [*_following_fixes(context, hops, actual), drop_last_batch(context, batch)],
-            symptom(failure),
+            failure=failure,
         )
     return None
 

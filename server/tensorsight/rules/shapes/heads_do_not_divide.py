@@ -6,10 +6,9 @@ from tensorsight.core.ops import Marker
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes.sizes import resize_fixes
 from tensorsight.rules.queries import numbers
-from tensorsight.rules.queries.failures import failures_of, symptom
+from tensorsight.rules.queries.failures import failures_of
 from tensorsight.rules.queries.sizes import SizeOrigin
 from tensorsight.rules.rule import Fault, rule
-from tensorsight.rules.wording import fails_here
 
 
 @rule("heads-do-not-divide", "error", "both")
@@ -55,7 +54,6 @@ def check(context: Context) -> Iterator[Fault]:
         yield Fault(
             origin.span or failure.stack[0],
             f"{heads} heads do not divide a width of {width}; {nearest} would",
-            related=[fails_here(failure)],
             fixes=list(resize_fixes(context, origin, nearest)),
-            symptom=symptom(failure),
+            failure=failure,
         )

@@ -9,11 +9,11 @@ from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.sizes import resize_fixes
 from tensorsight.rules.queries import numbers
-from tensorsight.rules.queries.failures import failures_of, suspects, symptom
+from tensorsight.rules.queries.failures import failures_of, suspects
 from tensorsight.rules.queries.provenance import size_path
 from tensorsight.rules.queries.sizes import SizeOrigin, size_origin
 from tensorsight.rules.rule import Fault, rule
-from tensorsight.rules.wording import fails_here, shape_text
+from tensorsight.rules.wording import shape_text
 
 
 @rule("reshape-changes-batch", "error", "both")
@@ -78,7 +78,6 @@ def _fault(context: Context, failure: Failure, node: Node) -> Fault | None:
         f"this turns {shape_text(before)} into {shape_text(after)}: "
         f"a sample has {width} values, not {after[1]}",
         f"the batch becomes {after[0]}",
-        [fails_here(failure)],
-        [edits.combined("resize", f"use the width {width} here and in the next layer", *parts)],
-        symptom(failure),
+        fixes=[edits.combined("resize", f"use the width {width} here and in the next layer", *parts)],
+        failure=failure,
     )

@@ -4,16 +4,16 @@ import ast
 from collections.abc import Iterator
 
 from tensorsight.core.evidence import Failure, Node
+from tensorsight.core.findings import Severity
 from tensorsight.core.ops import CASTS, DROPOUTS, MOVES, PERMUTES, RESHAPES, family
 from tensorsight.core.source import Edit, Span
 from tensorsight.core.suspects import WrongDevice, WrongDtype
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
-from tensorsight.rules.queries.failures import suspects, symptom
+from tensorsight.rules.queries.failures import suspects
 from tensorsight.rules.queries.places import enclosing, receiver
 from tensorsight.rules.queries.provenance import device_path, dtype_path
 from tensorsight.rules.rule import Fault, rule
-from tensorsight.rules.wording import fails_here
 from tensorsight.static.syntax.tree import argument, called_name
 
 _TRANSFORMS = (RESHAPES | PERMUTES | CASTS | MOVES | DROPOUTS) | family(
@@ -127,22 +127,10 @@ def _fault(site: Site, failure: Failure | None) -> Fault:
         subject = site.to(first) if first else None
     while subject and isinstance(subject.node, ast.Call):
         subject = receiver(subject)
-    name = (
-        subject.text
-        if subject and isinstance(subject.node, ast.Name | ast.Attribute | ast.Subscript)
-        else None
-    )
-    return Fault(
-        site.span,
-        f"`{called_name(site.node)}` returns a new tensor, which is thrown away"
-        + (f"; `{name}` stays as it was" if name else ""),
-        "has no effect",
-        [fails_here(failure) if failure else None],
-        [
-            edits.fix("rewrite", f"assign the result to `{name}`", [Edit(site.span.start, f"{name} = ")])
-            if name
-            else None
-        ],
-        symptom(failure) if failure else None,
-        "error" if failure else None,
-    )
+    message, fix = f"`{called_name(site.node)}` returns a new tensor, which is thrown away", None
+    if subject and isinstance(subject.node, ast.Name | ast.Attribute | ast.Subscript):
+        name = subject.text
+        message += f"; `{name}` stays as it was"
+        fix = edits.fix("rewrite", f"assign the result to `{name}`", [Edit(site.span.start, f"{name} = ")])
+    severity: Severity | None = "error" if failure else None
+    return Fault(site.span, message, "has no effect", fixes=[fix], severity=severity, failure=failure)

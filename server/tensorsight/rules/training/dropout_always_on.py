@@ -43,15 +43,8 @@ def check(context: Context) -> Iterator[Fault]:
         is_module = any(
             cls is owner and base.startswith("torch.nn.") for _, cls, base in context.usage.classes
         )
-        tests = (
-            [
-                ast.unparse(node.test)
-                for node in ast.walk(function)
-                if isinstance(node, ast.If | ast.IfExp) and node.lineno <= call.lineno
-            ]
-            if function
-            else []
-        )
+        branches = (node for node in ast.walk(function or call) if isinstance(node, ast.If | ast.IfExp))
+        tests = [ast.unparse(node.test) for node in branches if function and node.lineno <= call.lineno]
         rate = argument(call, 1, "p")
         if not is_module or any("train" in test for test in tests) or (rate and "train" in ast.unparse(rate)):
             continue

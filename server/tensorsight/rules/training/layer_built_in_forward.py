@@ -3,15 +3,15 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tensorsight.core.evidence import Layer
 from tensorsight.core.findings import Fix
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
-from tensorsight.rules.queries.failures import symptom, weights_in_use
+from tensorsight.rules.queries.failures import weights_in_use
 from tensorsight.rules.queries.functions import method_of
 from tensorsight.rules.rule import Fault, rule
-from tensorsight.rules.wording import fails_here
 
 
 @rule("layer-built-in-forward", "warning", "both")
@@ -62,17 +62,8 @@ def check(context: Context) -> Iterator[Fault]:
         message = (
             f"this `{layer.kind}` is built while the model runs, so its weights are random and never trained"
         )
-        ending = symptom(failure) if failure else None
-        related = [fails_here(failure) if failure else None]
-        yield Fault(
-            site.span,
-            message,
-            "built in forward",
-            related,
-            [_hoisted(site, layer)],
-            ending,
-            "error" if failure else None,
-        )
+        fault = Fault(site.span, message, "built in forward", fixes=[_hoisted(site, layer)], failure=failure)
+        yield replace(fault, severity="error") if failure else fault
 
 
 def _is_overwritten(context: Context, layer: Layer) -> bool:

@@ -10,9 +10,7 @@ from tensorsight.core.source import Edit, Span
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.imports import spell
-from tensorsight.rules.queries.failures import symptom
 from tensorsight.rules.rule import Fault, rule
-from tensorsight.rules.wording import fails_here
 from tensorsight.static.syntax.tree import Function, called_name
 
 
@@ -61,7 +59,7 @@ def _container(context: Context, failure: Failure, layer: Layer) -> Fault | None
     fix = edits.fix("replace_call", "use `Sequential`", change, spread, imports)
     message = f"a `{layer.kind}` only holds layers, and cannot be called"
     fixes = [fix] if called_name(site.node) == "ModuleList" else []
-    return Fault(site.span, message, "has no forward", [fails_here(failure)], fixes, symptom(failure))
+    return Fault(site.span, message, "has no forward", fixes=fixes, failure=failure)
 
 
 def _own_class(context: Context, failure: Failure, kind: str) -> Fault | None:
@@ -86,7 +84,7 @@ def _own_class(context: Context, failure: Failure, kind: str) -> Fault | None:
         name = Span(span.path, span.line, column, span.line, column + len(close[0]))
         change = [Edit(name, "forward")]
         fix = edits.fix("rewrite", f"rename `{close[0]}` to `forward`", change, subject=close[0])
-    return Fault(span, message, "", [fails_here(failure)], [fix], symptom(failure))
+    return Fault(span, message, "", fixes=[fix], failure=failure)
 
 
 def _dedented(cls: Site, function: Function) -> list[Edit]:

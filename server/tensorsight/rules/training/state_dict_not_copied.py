@@ -61,14 +61,8 @@ def check(context: Context) -> Iterator[Fault]:
         ):
             continue
         name = ast.unparse(statement.targets[0])
-        stepped = next(
-            (
-                at
-                for at, event in enumerate(later)
-                if event.kind == "step" and _updates(training, event, taken)
-            ),
-            None,
-        )
+        steps = (at for at, event in enumerate(later) if event.kind == "step")
+        stepped = next((at for at in steps if _updates(training, later[at], taken)), None)
         use = None if stepped is None else _later_use(context, site, name, later[:stepped])
         if use and value:
             copy, imports = spell(site.file, "copy.deepcopy")

@@ -111,16 +111,8 @@ def _empty_step(context: Context, positions: list[int]) -> Fault | None:
             stepping.span, message, "changes nothing", [Related(backward.span, "backward runs here")], [fix]
         )
     clearing = context.site(clear.stack[0])
-    fix = (
-        edits.fix(
-            "move_statement",
-            "clear before backward",
-            edits.move_statement(clearing, backward, after=False),
-            subject="zero_grad",
-        )
-        if same_block(clearing, backward)
-        else None
-    )
+    change = edits.move_statement(clearing, backward, after=False) if same_block(clearing, backward) else None
+    fix = edits.fix("move_statement", "clear before backward", change, subject="zero_grad")
     message = "this clears the gradients between backward and the step, so nothing is learned"
     return Fault(
         clearing.span, message, "too late", [Related(stepping.span, "the step finds no gradients")], [fix]

@@ -157,14 +157,8 @@ def _numpy(flow: Flow, name: str, given: Arguments) -> Abstract:
     if name in _DTYPES:
         return replace(first, dtype=name)
     if name in _FLOAT_FUNCTIONS:
-        return replace(
-            first,
-            dtype=first.dtype
-            if first.dtype in FLOAT_DTYPES
-            else "float64"
-            if first.dtype == "int64"
-            else None,
-        )
+        promoted = "float64" if first.dtype == "int64" else None
+        return replace(first, dtype=first.dtype if first.dtype in FLOAT_DTYPES else promoted)
     if name in ("zeros_like", "ones_like"):
         return Array(_chosen(given, 1, first.dtype), first.shape)
     return call_method(first, name, Arguments(given.args[1:], given.kwargs, given.partial))

@@ -6,24 +6,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from tensorsight.core import suspects
 from tensorsight.core.facts import TensorFacts
 from tensorsight.core.ops import BROADCASTING, LOSSES
 from tensorsight.core.shapes import other_orders, other_ranks, product
-from tensorsight.core.suspects import (
-    Suspect,
-    Swapped,
-    WrongAxes,
-    WrongDevice,
-    WrongDtype,
-    WrongOption,
-    WrongRank,
-    WrongSize,
-)
+from tensorsight.core.suspects import Suspect
 from tensorsight.static.library.dtypes import device_of
 from tensorsight.static.library.shapes import with_size
 from tensorsight.static.library.signature import Layout, Misfit, OpCall, Open, Several, closed
 
-_Change = WrongDevice | WrongDtype | WrongSize | WrongRank | WrongAxes
+_Change = (
+    suspects.WrongDevice | suspects.WrongDtype | suspects.WrongSize | suspects.WrongRank | suspects.WrongAxes
+)
 
 
 def infer(call: OpCall) -> tuple[list[TensorFacts], Several | None]:
@@ -46,16 +40,19 @@ def find_suspects(call: OpCall) -> tuple[Suspect, ...]:
     """As the worker's replay does: change one thing, and ask the table again."""
     tensors = dict(_tensors(call.values))
     devices = [
-        WrongDevice(role, other.device) for role in tensors for other in tensors.values() if other.device
+        suspects.WrongDevice(role, other.device)
+        for role in tensors
+        for other in tensors.values()
+        if other.device
     ]
     if not _passes(call, {}, device_of):
         return _passing(call, tensors, devices, device_of)
     swapped = {"0": call.values.get("1"), "1": call.values.get("0")}
     if call.name in LOSSES and {"0", "1"} <= tensors.keys() and _passes(call, swapped, infer):
-        return (Swapped("0"),)
+        return (suspects.Swapped("0"),)
     if not _passes(call, {}, call.op.dtype):
         dtypes = dict.fromkeys([*(facts.dtype for facts in tensors.values()), "float32", "int64", "bool"])
-        changes = [WrongDtype(role, dtype) for role in tensors for dtype in dtypes if dtype]
+        changes = [suspects.WrongDtype(role, dtype) for role in tensors for dtype in dtypes if dtype]
         return _passing(call, tensors, changes, call.op.dtype)
     return (*_passing(call, tensors, _reshapes(call, tensors), call.op.shape), *_options(call))
 
@@ -73,17 +70,17 @@ def _reshapes(call: OpCall, tensors: dict[str, TensorFacts]) -> Iterator[_Change
     sizes = dict.fromkeys([*(size for facts in tensors.values() for size in facts.shape or ()), *numbers])
     for role, facts in tensors.items():
         if (shape := closed(facts)) is not None:
-            yield from (WrongRank(role, other) for other in other_ranks(shape))
+            yield from (suspects.WrongRank(role, other) for other in other_ranks(shape))
             # An unknown size would fit anywhere.
             orders = (
                 order
                 for order in other_orders(shape)
                 if all(shape[at] or at == n for n, at in enumerate(order))
             )
-            yield from (WrongAxes(role, order) for order in orders)
+            yield from (suspects.WrongAxes(role, order) for order in orders)
         for dim, size in enumerate(facts.shape or ()):
             wanted = (other for other in sizes if other and size and other > (call.name in BROADCASTING))
-            yield from (WrongSize(role, dim, other) for other in wanted if other != size)
+            yield from (suspects.WrongSize(role, dim, other) for other in wanted if other != size)
 
 
 def _options(call: OpCall) -> Iterator[Suspect]:
@@ -94,7 +91,7 @@ def _options(call: OpCall) -> Iterator[Suspect]:
         wanted = tail or (total // rest if total and rest and rest > 0 else None)
         role = f"1.{at}" if type(call.values.get("1")) is list else str(at + 1)
         if wanted and size != -1 and "1" in call.values and _passes(call, {role: wanted}, call.op.shape):
-            yield WrongOption(role, wanted)
+            yield suspects.WrongOption(role, wanted)
 
 
 def _passing(
@@ -115,15 +112,15 @@ def _passing(
 def _changed(facts: TensorFacts, suspect: _Change) -> TensorFacts:
     shape = facts.shape or ()
     match suspect:
-        case WrongDevice():
+        case suspects.WrongDevice():
             return facts._replace(device=suspect.device)
-        case WrongDtype():
+        case suspects.WrongDtype():
             return facts._replace(dtype=suspect.dtype)
-        case WrongSize():
+        case suspects.WrongSize():
             return facts._replace(shape=with_size(shape, suspect.dim, suspect.size))
-        case WrongRank():
+        case suspects.WrongRank():
             return facts._replace(shape=suspect.shape)
-        case WrongAxes():
+        case suspects.WrongAxes():
             return facts._replace(shape=tuple(shape[at] for at in suspect.order))
 
 

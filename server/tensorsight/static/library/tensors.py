@@ -77,14 +77,8 @@ def apply(
             differentiable and flow.modes.grad is not False and any(item.learns for item in tensors.values())
         )
         memory = first.memory if first and (view or in_place) else Memory()
-        outputs.append(
-            Tensor(
-                flow.node(name, facts, *inputs, **details),
-                memory,
-                learns or facts.requires_grad is True,
-                sure,
-            )
-        )
+        node = flow.node(name, facts, *inputs, **details)
+        outputs.append(Tensor(node, memory, learns or facts.requires_grad is True, sure))
     if in_place and first:
         autograd.write(flow, first, outputs[0])
         outputs[0] = first
@@ -217,15 +211,8 @@ def set_attribute(flow: Flow, owner: Tensor, name: str, value: Abstract) -> None
             new = value.facts if exact and type(value) is Tensor else NO_FACTS
             facts = new._replace(requires_grad=old.facts.requires_grad)
         if old.op == Marker.PARAMETER:
-            node = Node(
-                old.op,
-                facts,
-                old.stack,
-                old.inputs,
-                old.roles,
-                {**old.options, f"{name} set": True},
-                old.layer,
-            )
+            options = {**old.options, f"{name} set": True}
+            node = Node(old.op, facts, old.stack, old.inputs, old.roles, options, old.layer)
         else:
             node = flow.node("requires_grad" if name == "requires_grad" else "set_data", facts, old)
         flow.store(vars(target), "node", node)

@@ -52,21 +52,16 @@ class Call(NamedTuple):
     def split(self) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
         """The tensors, and a plain summary of the other arguments, each by its role."""
         tensors, options = {}, {}
-        for role, value in (
-            *zip(map(str, range(len(self.args))), self.args, strict=True),
-            *self.kwargs.items(),
-        ):
+        for position, value in (*enumerate(self.args), *self.kwargs.items()):
+            role = str(position)
             if isinstance(value, torch.Tensor):
                 tensors[role] = value
             elif type(value) in _PLAIN:
                 options[role] = value
             else:
                 if isinstance(value, tuple | list):
-                    found = {
-                        f"{role}.{at}": item
-                        for at, item in enumerate(value)
-                        if isinstance(item, torch.Tensor)
-                    }
+                    items = ((f"{role}.{at}", item) for at, item in enumerate(value))
+                    found = {name: item for name, item in items if isinstance(item, torch.Tensor)}
                     tensors.update(found)
                     if found and len(found) == len(value):
                         continue
@@ -81,13 +76,8 @@ class Call(NamedTuple):
             if position:
                 items, kind = list(arguments[name]), type(arguments[name])
                 items[int(position)] = value
-                value = (
-                    kind(*items)
-                    if hasattr(kind, "_fields")
-                    else list(items)
-                    if kind is list
-                    else tuple(items)
-                )
+                plain = items if kind is list else tuple(items)
+                value = kind(*items) if hasattr(kind, "_fields") else plain
             arguments[name] = value
         args = tuple(arguments.pop(str(at)) for at in range(len(self.args)))
         return Call(self.function, args, arguments)

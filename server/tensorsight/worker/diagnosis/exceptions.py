@@ -36,34 +36,20 @@ from tensorsight.worker.simulation.kernels import NotOnCuda
 
 _TORCH_FOLDER = os.path.join(os.path.dirname(torch.__file__), "")
 # Errors from these parts of torch are about the machine or the launcher, not about the program.
-_ENVIRONMENT = tuple(
-    os.path.join(_TORCH_FOLDER, part)
-    for part in (
-        "cuda",
-        "distributed",
-        "hub",
-        "serialization",
-        "backends",
-        "mps",
-        "xpu",
-        "jit",
-        "onnx",
-        "fx",
-        "_",
-    )
-)
+_ABOUT_THE_MACHINE = "cuda distributed hub serialization backends mps xpu jit onnx fx _"
+_ENVIRONMENT = tuple(os.path.join(_TORCH_FOLDER, part) for part in _ABOUT_THE_MACHINE.split())
 _TENSOR_METHODS = tuple(
     os.path.join(_TORCH_FOLDER, name) for name in ("_tensor.py", "_compile", "_jit_internal")
 )
 _LONGEST_MESSAGE = 600
-_NOT_REPLAYED = (
+_NOT_REPLAYED = {
     "backward",
     "grad",
     Marker.FUNCTION,
     Marker.OPTIMIZER,
     Marker.COLLATE,
     Marker.LOAD_STATE_DICT,
-)
+}
 _MODEL_CLASS = re.compile(r"^class (\w+)\(.*(?:Module|Model)\b", re.MULTILINE)
 
 
@@ -83,7 +69,7 @@ def explain(error: BaseException, run: Run, all_guessed: bool) -> Diagnosis:
         return _exited(error, stack, code)
     if isinstance(error, SyntaxError) and error.filename in code.sources:
         place = code.sources[error.filename].line_span(error.lineno or 1)
-        return Diagnosis(unless_started(endings.BadSyntax(error.msg)), (place,))
+        return Diagnosis(unless_started(endings.Halted("syntax", error.msg)), (place,))
     if refusal := _refusal_behind(error):
         refused = endings.Refused(refusal.action, refusal.why)
         return Diagnosis(endings.DataMissing(refused, _model(code)) if refusal.of_network else refused, stack)
@@ -108,7 +94,7 @@ def explain(error: BaseException, run: Run, all_guessed: bool) -> Diagnosis:
         and not (notes.backward and notes.backward.overwrites)
         and not ErrorText.MIXED_DEVICES.found_in(error)
     ):
-        return Diagnosis(endings.GuessDoesNotFit(raised), stack)
+        return Diagnosis(endings.Inconclusive(raised, "guessed input"), stack)
     return _failed(error, stack, code)
 
 
@@ -147,7 +133,7 @@ def _failed(error: Exception, stack: Stack, code: UserCode) -> Diagnosis:
     notes = notes_of(error)
     attempt, (failed_op, link, overwrites) = notes.attempt, notes.backward or FailedBackward()
     if overwrites and ErrorText.SAVED_TENSOR_OVERWRITTEN.found_in(message):
-        return Diagnosis(endings.SavedTensorOverwritten(), stack, None, overwrites)
+        return Diagnosis(endings.Halted("overwritten"), stack, None, overwrites)
     if link:
         failure = Failure(kind, message, stack, link[0], (FreedGraph(link[1]),), in_backward=True)
         # A step since the old graph was built is part of the same fault.
@@ -193,8 +179,8 @@ def _exited(error: SystemExit, stack: Stack, code: UserCode) -> Diagnosis:
     if error.code in (None, 0) and at_end:
         return Diagnosis(endings.Completed())
     if any(frame.f_globals.get("__name__") == "argparse" for frame in frames):
-        return Diagnosis(endings.ArgumentsRejected(), stack)
-    return Diagnosis(endings.Exited("" if error.code is None else repr(error.code)), stack)
+        return Diagnosis(endings.Halted("arguments"), stack)
+    return Diagnosis(endings.Halted("exit", "" if error.code is None else repr(error.code)), stack)
 
 
 def _is_last(span: Span, lines: Iterable[tuple[int, int, int | None]]) -> bool:

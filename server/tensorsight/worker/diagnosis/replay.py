@@ -12,22 +12,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from tensorsight.core import suspects
 from tensorsight.core.error_texts import ErrorText
 from tensorsight.core.ops import BROADCASTING, NORMS
 from tensorsight.core.shapes import other_orders, other_ranks
-from tensorsight.core.suspects import (
-    NoCudaKernel,
-    NotContiguous,
-    OutOfRange,
-    Suspect,
-    Swapped,
-    WrongAxes,
-    WrongDevice,
-    WrongDtype,
-    WrongOption,
-    WrongRank,
-    WrongSize,
-)
+from tensorsight.core.suspects import Suspect
 from tensorsight.worker.base.calls import Call
 from tensorsight.worker.base.errors import Attempt
 from tensorsight.worker.hollow import is_hollow
@@ -52,7 +41,7 @@ def find_suspects(attempt: Attempt, error: Exception) -> tuple[Suspect, ...]:
         contexts.enter_context(_leaving_no_trace(attempt))
         for kind, dtype in attempt.autocast:
             contexts.enter_context(torch.autocast(kind, dtype))
-        return tuple(_Replay(attempt, error).suspects())
+        return tuple(_Replay(attempt, error).find())
 
 
 @contextmanager
@@ -95,15 +84,15 @@ class _Replay:
         self._module = getattr(attempt.call.function, "__self__", None)
         self._deadline = time.monotonic() + _BUDGET_SECONDS
 
-    def suspects(self) -> list[Suspect]:
+    def find(self) -> list[Suspect]:
         # What passes on detached tensors failed because of autograd, which no change here fixes.
         if self._passes({}):
             return []
         if self._lacks_kernel():
-            return [NoCudaKernel("0")]
+            return [suspects.NoCudaKernel("0")]
         found = self._try(self._device_changes, lambda tensor: tensor.device)
         if not found and self._mixes_devices:  # and has a second fault besides
-            return [WrongDevice(role, "cuda") for role in self._roles if self._all[role].is_cpu]
+            return [suspects.WrongDevice(role, "cuda") for role in self._roles if self._all[role].is_cpu]
         found = found or self._try(self._stride_changes, id)
         if found:
             return found
@@ -168,29 +157,30 @@ class _Replay:
         devices = dict.fromkeys([*(other.device for other in self._neighbours()), torch.device("cpu")])
         for device in devices:
             if device != tensor.device:
-                yield _Change(partial(WrongDevice, device=str(device)), partial(_converted, device))
+                yield _Change(partial(suspects.WrongDevice, device=str(device)), partial(_converted, device))
 
     def _stride_changes(self, tensor: torch.Tensor) -> Iterator[_Change]:
         if tensor.layout == torch.strided and not tensor.is_contiguous():
-            yield _Change(NotContiguous, lambda operand: operand.contiguous())
+            yield _Change(suspects.NotContiguous, lambda operand: operand.contiguous())
 
     def _dtype_changes(self, tensor: torch.Tensor) -> Iterator[_Change]:
         for dtype in dict.fromkeys([*(other.dtype for other in self._neighbours()), *_COMMON_DTYPES]):
             if dtype != tensor.dtype:
                 yield _Change(
-                    partial(WrongDtype, dtype=str(dtype).removeprefix("torch.")), partial(_converted, dtype)
+                    partial(suspects.WrongDtype, dtype=str(dtype).removeprefix("torch.")),
+                    partial(_converted, dtype),
                 )
 
     def _shape_changes(self, tensor: torch.Tensor) -> Iterator[_Change]:
         shape, largest = tuple(tensor.shape), math.inf if is_hollow(tensor) else _LARGEST_TRIAL
         for new_shape in other_ranks(shape):
-            yield _Change(partial(WrongRank, shape=new_shape), partial(_reshaped, new_shape))
+            yield _Change(partial(suspects.WrongRank, shape=new_shape), partial(_reshaped, new_shape))
         for order in other_orders(shape):
-            yield _Change(partial(WrongAxes, order=order), partial(torch.permute, dims=order))
+            yield _Change(partial(suspects.WrongAxes, order=order), partial(torch.permute, dims=order))
         for dim, size in enumerate(shape):
             for wanted in self._sizes(tensor, dim):
                 if wanted != size and size and tensor.numel() // size * wanted <= largest:
-                    suspect = partial(WrongSize, dim=dim, size=wanted)
+                    suspect = partial(suspects.WrongSize, dim=dim, size=wanted)
                     yield _Change(suspect, partial(_resized, [dim], wanted))
                     # A square image or mask is wrong along both of its sides.
                     if (
@@ -232,12 +222,12 @@ class _Replay:
             tails = [math.prod(shape[start:]) for start in range(1, len(shape))]
             for wanted in dict.fromkeys([*fitting, *shape, *tails]):
                 if wanted != value and 0 < wanted <= _LARGEST_TRIAL and self._passes({role: wanted}):
-                    found.append(WrongOption(role, wanted))
+                    found.append(suspects.WrongOption(role, wanted))
         return found
 
     def _order_changes(self) -> list[Suspect]:
         if {"0", "1"} <= set(self._all) and self._passes({"0": self._all["1"], "1": self._all["0"]}):
-            return [Swapped("0")]
+            return [suspects.Swapped("0")]
         return []
 
     def _value_changes(self) -> list[Suspect]:
@@ -250,10 +240,10 @@ class _Replay:
                 continue
             if tensor.is_floating_point():
                 if self._passes({role: tensor.nan_to_num().clamp(0, 1)}):
-                    found.append(OutOfRange(role, tensor.min().item(), tensor.max().item(), 1.0))
+                    found.append(suspects.OutOfRange(role, tensor.min().item(), tensor.max().item(), 1.0))
             elif self._passes({role: torch.zeros_like(tensor)}):
                 low, high = int(tensor.min()), int(tensor.max())
-                found.append(OutOfRange(role, low, high, self._highest_allowed(role)))
+                found.append(suspects.OutOfRange(role, low, high, self._highest_allowed(role)))
         return found
 
     def _highest_allowed(self, role: str) -> int:

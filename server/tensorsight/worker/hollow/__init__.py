@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tensorsight.core.endings import HollowTensorSaved, Inconclusive
+from tensorsight.core.endings import Halted, Inconclusive
 from tensorsight.worker.base import compat
 from tensorsight.worker.base.errors import CannotTrace, Diagnosis
 from tensorsight.worker.base.features import Feature, Run
@@ -50,5 +50,5 @@ class HollowTensors(Feature):
 def _before_saving(original: Callable[..., Any], storage: Any) -> Any:
     memory = compat.untyped(storage)
     if is_hollow(memory) and memory.nbytes() > _LARGEST_SAVED:
-        raise CannotTrace(HollowTensorSaved())
+        raise CannotTrace(Halted("hollow save"))
     return original(storage)

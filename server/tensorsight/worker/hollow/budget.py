@@ -10,7 +10,7 @@ import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.nn.parameter import UninitializedParameter
 
-from tensorsight.core.endings import ModelTooLarge
+from tensorsight.core.endings import OutOfMemory
 from tensorsight.worker.base.compat import raw_torch
 from tensorsight.worker.base.errors import Diagnosis
 from tensorsight.worker.base.features import Feature, Run
@@ -50,7 +50,9 @@ class ParameterBudget(Feature):
         weakref.finalize(parameter, self._forget, id(parameter))
         limit = self.run.request.memory_limit
         if size > limit * _SHARE_OF_ONE or self._total > limit * _SHARE_OF_ALL:
-            self.run.stop(Diagnosis(ModelTooLarge(limit), self.run.code.stack(sys._getframe())))
+            self.run.stop(
+                Diagnosis(OutOfMemory(None, limit, foreseen=True), self.run.code.stack(sys._getframe()))
+            )
 
     def _forget(self, key: int) -> None:
         self._total -= self._megabytes.pop(key)

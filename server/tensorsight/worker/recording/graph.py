@@ -141,16 +141,8 @@ class Graph:
         in_place: bool = False,
         view: bool = False,
     ) -> Node:
-        place = (
-            op,
-            id(stack),
-            layer,
-            output,
-            in_place,
-            view,
-            torch.is_inference_mode_enabled(),
-            torch.is_grad_enabled(),
-        )
+        grad_enabled, inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+        place = (op, id(stack), layer, output, in_place, view, inference, grad_enabled)
         exact = (place, id(facts), inputs, *options.items())
         node = self._known.get(exact)
         if node is not None:
@@ -159,21 +151,8 @@ class Graph:
         loose = (place, id(facts), guessed, *[(id(source.facts), source.op) for source in inputs])
         if self._variants[loose] >= _EXACT_VARIANTS:
             return self._known[loose]
-        node = Node(
-            op,
-            facts,
-            stack,
-            inputs,
-            roles,
-            options,
-            layer,
-            output,
-            in_place,
-            view,
-            place[-1],
-            guessed,
-            place[-2],
-        )
+        node = Node(op, facts, stack, inputs, roles, options, layer, output, in_place, view)
+        node.grad_enabled, node.guessed, node.inference = grad_enabled, guessed, inference
         if self._variants[place] < _KEPT_VARIANTS and len(self.nodes) < _KEPT_NODES:
             self._variants.update((loose, place))
             self._known[exact] = self._known[loose] = self._keep(node)

@@ -17,7 +17,7 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from tensorsight.core.endings import AfterShortenedLoop, NeedsGpu
+from tensorsight.core.endings import Inconclusive, NeedsGpu
 from tensorsight.core.evidence import Event
 from tensorsight.core.source import Span
 from tensorsight.core.trace import LoopRun, Trace
@@ -40,19 +40,6 @@ _LOOPS_REMEMBERED = 5000
 
 class Loop:
     """One execution of a loop, and the run's counters as its latest iteration began."""
-
-    __slots__ = (
-        "activity",
-        "began",
-        "calls",
-        "cuts",
-        "entered",
-        "iterations",
-        "number",
-        "pattern",
-        "updates",
-        "work",
-    )
 
     def __init__(self, loops: ShortLoops) -> None:
         self.activity, self.work, self.calls = loops.activity, loops.work, loops.calls
@@ -96,7 +83,7 @@ class ShortLoops(Feature, Observer):
         on_removal.enter_context(self._recorder.observed_by(self))
 
     def contribute(self, trace: Trace) -> None:
-        trace.loops = list(self._runs)
+        trace.loops, trace.seconds_saved = list(self._runs), self._seconds_saved
 
     def reconsider(self, error: BaseException, diagnosis: Diagnosis) -> Diagnosis | None:
         if not self.cuts or isinstance(diagnosis.ending, NeedsGpu) or isinstance(error, ImportError):
@@ -105,7 +92,7 @@ class ShortLoops(Feature, Observer):
         is_fault = diagnosis.failure or diagnosis.overwrites
         if is_fault and not may_come_from_cuts(diagnosis.failure, cuts, self.run.code):
             return None
-        return Diagnosis(AfterShortenedLoop(diagnosis.ending, self._seconds_saved), diagnosis.stack)
+        return Diagnosis(Inconclusive(diagnosis.ending, "shortened loop"), diagnosis.stack)
 
     def is_due(self, loop: Loop, left: Callable[[], int | None] = lambda: None, marker: str = "") -> bool:
         """Call it between iterations. Whether to cut the loop now, with `left` iterations to go.

@@ -7,9 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 
-from tensorsight.core.trace import TraceRequest
 from tensorsight.worker.base import compat
 from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.patches import Patch
@@ -18,7 +16,7 @@ from tensorsight.worker.simulation.machine import BeyondSimulation, Machine
 from tensorsight.worker.simulation.mode import Simulation
 from tensorsight.worker.simulation.tags import device_name
 
-__all__ = ["BeyondSimulation", "SimulatedCuda", "device_name", "simulate"]
+__all__ = ["BeyondSimulation", "SimulatedCuda", "device_name"]
 
 _NAMED_GPU = re.compile(r"""["']cuda:(\d)["']|["']cuda["'], *(\d)\)|\.cuda\((\d)\)""")
 
@@ -48,11 +46,3 @@ class SimulatedCuda(Feature):
         return 1 + max(
             (int("".join(groups)) for text in texts for groups in _NAMED_GPU.findall(text)), default=0
         )
-
-
-@contextmanager
-def simulate(gpus: int = 1) -> Iterator[None]:
-    """This feature alone."""
-    with Run(TraceRequest(path="", root="", directory="")) as run:
-        run.require(SimulatedCuda).machine.count_gpus = lambda: gpus
-        yield

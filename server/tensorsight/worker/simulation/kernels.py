@@ -59,13 +59,8 @@ def run(op: str, call: Call, tensors: dict[str, torch.Tensor]) -> Any:
     try:
         return call.run()
     except RuntimeError as error:
-        added = (
-            half
-            if half and not _FULL_PRECISION.match(op)
-            else dtype
-            if dtype in _ADDING.get(op, ())
-            else None
-        )
+        extra = dtype if dtype in _ADDING.get(op, ()) else None
+        added = half if half and not _FULL_PRECISION.match(op) else extra
         if added is None or not ErrorText.NO_KERNEL_FOR_DTYPE.found_in(error):
             raise
     result = _through_float32(call, tensors, added)

@@ -100,13 +100,9 @@ def _device(_: Machine, call: Call) -> Any:
     first = call.args[0] if call.args else None
     if isinstance(first, torch.Tensor):
         return device_of(first)
-    return (
-        first
-        if first is UNKNOWN_DEVICE
-        else torch.device("cuda", first)
-        if type(first) is int
-        else call.run()
-    )
+    if first is UNKNOWN_DEVICE:
+        return first
+    return torch.device("cuda", first) if type(first) is int else call.run()
 
 
 def _numpy(_: Machine, call: Call) -> Any:

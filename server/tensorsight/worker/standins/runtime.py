@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from tensorsight.core.endings import WaitsForInput
+from tensorsight.core.endings import Halted
 from tensorsight.worker.base import compat
 from tensorsight.worker.base.errors import EndsTrace
 from tensorsight.worker.base.features import Feature
@@ -61,7 +61,7 @@ class _NeedsInput(EndsTrace, EOFError):
 
 
 def _refuse_input(*_args: Any, **_kwargs: Any) -> NoReturn:
-    raise _NeedsInput(WaitsForInput())
+    raise _NeedsInput(Halted("input"))
 
 
 def _uncompiled(_original: Any, model: Any = None, **_options: Any) -> Any:

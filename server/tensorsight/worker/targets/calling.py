@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from tensorsight.core.endings import BadTarget
+from tensorsight.core.endings import CannotStart
 from tensorsight.core.ops import Marker
 from tensorsight.worker.base.calls import moved, tensors_in
 from tensorsight.worker.base.compat import raw_torch
@@ -27,9 +27,9 @@ def run_call(text: str, scope: Scope, run: Run, device: str) -> None:
     try:
         call = ast.parse(text.strip(), mode="eval").body
     except SyntaxError as error:
-        raise CannotTrace(BadTarget("invalid", text, error.msg)) from None
+        raise CannotTrace(CannotStart("invalid", text, error.msg)) from None
     if not isinstance(call, ast.Call):
-        raise CannotTrace(BadTarget("not a call", text))
+        raise CannotTrace(CannotStart("not a call", text))
     recorder, guessed = run.require(Recorder), run.request.guessed
     callee = scope.evaluate_given(call.func)
     collect = ast.Call(ast.Name("__collect__", ast.Load()), call.args, call.keywords)
@@ -40,7 +40,7 @@ def run_call(text: str, scope: Scope, run: Run, device: str) -> None:
     given = moved(given, device, members=True)
     result = callee(*given[0], **given[1])
     if isinstance(callee, type) and isinstance(result, torch.nn.Module):
-        raise CannotTrace(BadTarget("only builds", text))
+        raise CannotTrace(CannotStart("only builds", text))
     outputs = [
         out
         for out in tensors_in(result)

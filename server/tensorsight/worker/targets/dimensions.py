@@ -79,18 +79,12 @@ def name_dimensions(axes: list[Axis], call: Callable[[Sizes], Any], run: Run) ->
     if not free:
         return
     # An expression that runs more often with a longer input has hits that do not correspond.
-    named = (
-        NamedShape(run.code.place(key[0])[0], shape, dims)
-        for key, shape in first.items()
-        if all(len(shapes.get(key, ())) == len(shape) for _, shapes in runs)
-        if (
-            dims := tuple(
-                _formula(free, [(sizes, shapes[key][dim]) for sizes, shapes in runs])
-                for dim in range(len(shape))
-            )
-        )
-        != tuple(map(str, shape))
-    )
+    named = []
+    for key, shape in first.items():
+        if all(len(shapes.get(key, ())) == len(shape) for _, shapes in runs):
+            samples = ([(sizes, shapes[key][dim]) for sizes, shapes in runs] for dim in range(len(shape)))
+            if (dims := tuple(_formula(free, own) for own in samples)) != tuple(map(str, shape)):
+                named.append(NamedShape(run.code.place(key[0])[0], shape, dims))
     run.trace.named_shapes = list(dict.fromkeys(named))
     run.trace.sizes = {name: base[name] for name in free}
 

@@ -8,7 +8,7 @@ import sys
 
 import torch
 
-from tensorsight.core.endings import BadTarget
+from tensorsight.core.endings import CannotStart
 from tensorsight.worker.base.errors import CannotTrace
 from tensorsight.worker.base.features import Run
 from tensorsight.worker.recording.recorder import Recorder
@@ -43,7 +43,7 @@ def _find_call(name: str, run: Run, device: str) -> None:
     request, trace, scope = run.request, run.trace, Scope(load_definitions(run))
     target = scope.definitions.get(name) if scope.definitions.defines(name) else None
     if not callable(target):
-        raise CannotTrace(BadTarget("not callable", name, os.path.basename(request.path)))
+        raise CannotTrace(CannotStart("not callable", name, os.path.basename(request.path)))
     if isinstance(target, type) and issubclass(target, torch.nn.Module):
         run.require(QuickBuilds)
         sites = Sites(run.code, request.root, request.path)
@@ -53,5 +53,5 @@ def _find_call(name: str, run: Run, device: str) -> None:
     try:
         inspect.signature(target).bind()
     except TypeError as error:
-        raise CannotTrace(BadTarget("needs arguments", name, str(error))) from None
+        raise CannotTrace(CannotStart("needs arguments", name, str(error))) from None
     trace.call = f"{name}()"

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from tensorsight.core.endings import BadTarget
+from tensorsight.core.endings import CannotStart
 from tensorsight.worker.base.errors import CannotTrace
 from tensorsight.worker.targets.definitions import Definitions
 
@@ -41,7 +41,7 @@ class Scope:
                 trace = trace.tb_next
             if trace and trace.tb_frame.f_code.co_filename == "<call>":
                 raise CannotTrace(
-                    BadTarget("fails", ast.unparse(expression), f"{type(error).__name__}: {error}")
+                    CannotStart("fails", ast.unparse(expression), f"{type(error).__name__}: {error}")
                 ) from None
             raise
 

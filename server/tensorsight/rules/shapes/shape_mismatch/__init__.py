@@ -8,13 +8,13 @@ from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.source import Span
 from tensorsight.core.suspects import WrongAxes, WrongOption, WrongRank, WrongSize
 from tensorsight.rules.context import Context
-from tensorsight.rules.queries.failures import failures_of, suspects, symptom
+from tensorsight.rules.queries.failures import failures_of, suspects
 from tensorsight.rules.queries.provenance import is_weight
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.shapes.shape_mismatch.layout import by_axes, by_rank, one_hot_target
 from tensorsight.rules.shapes.shape_mismatch.reasons import Explanation, Reason
 from tensorsight.rules.shapes.shape_mismatch.size import by_option, by_size
-from tensorsight.rules.wording import fails_here, note, op_title, shape_text
+from tensorsight.rules.wording import note, op_title, shape_text
 
 _ALTERNATIVES = 3
 
@@ -47,21 +47,14 @@ def check(context: Context) -> Iterator[Fault]:
             one_hot_target(context, failure, call),
             *(by_axes(context, failure, call, *pair) for pair in suspects(failure, WrongAxes)),
             *(by_rank(context, failure, call, *pair) for pair in suspects(failure, WrongRank)),
-            *(
-                item
-                for pair in suspects(failure, WrongSize)
-                for item in by_size(context, failure, call, *pair)
-            ),
-            *(
-                by_option(context, failure, call, suspect)
-                for suspect in failure.suspects
-                if isinstance(suspect, WrongOption)
-            ),
         ]
+        for pair in suspects(failure, WrongSize):
+            found += by_size(context, failure, call, *pair)
+        options = (suspect for suspect in failure.suspects if isinstance(suspect, WrongOption))
+        found += (by_option(context, failure, call, suspect) for suspect in options)
         faults: dict[Span, Fault] = {}
         for _, fault, _ in sorted(filter(None, found), key=lambda item: (item.reason, item.weaker)):
-            related = [fails_here(failure), *fault.related]
-            faults.setdefault(fault.span, replace(fault, related=related, symptom=symptom(failure)))
+            faults.setdefault(fault.span, replace(fault, failure=failure))
         if faults:
             best, *others = faults.values()
             yield replace(best, alternatives=[other for other in others if any(other.fixes)][:_ALTERNATIVES])

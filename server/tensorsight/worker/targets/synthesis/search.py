@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from tensorsight.core.endings import BadTarget
+from tensorsight.core.endings import CannotStart
 from tensorsight.core.error_texts import ErrorText
 from tensorsight.worker.base.calls import moved
 from tensorsight.worker.base.errors import CannotTrace
@@ -89,7 +89,7 @@ class Search:
             best = found if found and (best is None or found.progress > best.progress) else best
         if best:
             return best
-        raise CannotTrace(BadTarget("cannot be built", self._target.__name__, self._problem))
+        raise CannotTrace(CannotStart("cannot be built", self._target.__name__, self._problem))
 
     def _unbounded(self, postponed: list[Build]) -> Iterator[Build]:
         self._most_elements = math.inf
