@@ -191,3 +191,11 @@ async def test_a_notebook_is_checked_traced_and_fixed_across_cells(editor):
     await until(lambda: editor.published[uris[2]].version == 2)
     assert not editor.published[uris[2]].diagnostics
     assert (await editor.command_result("retrace"))["status"] == "complete"
+
+
+async def test_the_editor_turns_the_debug_log_on_and_off(traced):
+    for enabled in (False, True, False):
+        traced.log.clear()
+        traced.protocol.notify("tensorsight/debug", {"enabled": enabled})
+        await traced.trace("a.py")
+        assert any("patched   torch.nn:Module.__call__" in entry for entry in traced.log) == enabled

@@ -1,5 +1,8 @@
 """Each feature can be installed and removed alone, and each of its patches finds its target."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from tensorsight.worker import profiles
@@ -189,6 +192,20 @@ def test_a_feature_that_fails_to_start_is_taken_back(in_worker):
         else:
             raise AssertionError
     """)
+
+
+def test_the_feature_in_the_manual_works(in_worker):
+    page = (Path(__file__).parents[2] / "docs/architecture.md").read_text("utf-8")
+    in_worker(
+        re.search(r"(?s)```python\n(.*?) *```", page)[1],
+        """
+        import time
+        with Run(request) as run:
+            run.install([NoLongSleeps])
+            time.sleep(3600)
+        assert run.trace.assumptions == ["sleeps of over a second are skipped"]
+        """,
+    )
 
 
 def test_a_wrapped_builtin_still_acts_as_one(in_worker):
