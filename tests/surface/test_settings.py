@@ -2,6 +2,7 @@
 
 import json
 import socket
+from types import SimpleNamespace
 
 import pytest
 
@@ -56,9 +57,9 @@ def trace(bench):
     def trace(settings, code, name=None):
         configure(bench.folder, settings)
         bench.engine.configure({})
-        trace = bench.engine.trace(bench.write(code, prelude=""), name).trace
+        report = bench.engine.trace(bench.write(code, prelude=""), name)
         assert not [problem for problem in bench.problems if "setting" in problem]
-        return trace
+        return SimpleNamespace(status=report.trace.status, reason=report.reason, **vars(report.trace))
 
     return trace
 

@@ -20,7 +20,9 @@ from torch.nn.modules import module as modules
 from torch.optim import optimizer as optimizers
 from types import FunctionType, ModuleType
 import faulthandler, tempfile
-from tensorsight.worker.base import compat
+
+# torch changes these itself: a counter, and a class that it looks up at its first use.
+OWN = ("next_id", "_FakeScriptObject_cls")
 
 def state():
     found = {
@@ -34,12 +36,12 @@ def state():
     }
     for name, module in loaded.items():
         for key, value in list(vars(module).items()):
-            found[name, key] = id(value)
+            found[name, key] = key in OWN or id(value)
             if type(value) is FunctionType:
                 found[name, key, "code"] = id(value.__code__), id(value.__defaults__)
             elif issubclass(type(value), type):
                 members = vars(value).items()
-                found[name, key, "members"] = {part: id(item) for part, item in members if part != "next_id"}
+                found[name, key, "members"] = {part: id(item) for part, item in members if part not in OWN}
     return found
 
 def differences(before):
@@ -47,10 +49,7 @@ def differences(before):
 
 Path("main.py").write_text("def step(): pass")
 import main
-# These set globals of their own at their first use.
 tempfile.gettempdir()
-with compat.dispatch_mode(compat.run_op):
-    torch.ones(1)
 loaded = {name: module for name, module in sys.modules.items() if type(module) is ModuleType}
 del loaded["__main__"]
 """

@@ -105,12 +105,11 @@ class Recorder(Feature, TorchFunctionMode):
         finally:
             self.observers = tuple(other for other in self.observers if other is not observer)
 
-    def run_layer(self, layer: Layer, call: Call) -> Any:
+    def enter_layer(self, layer: Layer) -> None:
         self.layers.append(layer)
-        try:
-            return call.function(*call.args, **call.kwargs)
-        finally:
-            self.layers.pop()
+
+    def leave_layer(self) -> None:
+        self.layers.pop()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = name_of(func)

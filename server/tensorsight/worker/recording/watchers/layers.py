@@ -174,12 +174,14 @@ class LayerWatcher(Feature):
             layer.inputs = _renderer(module).arguments(args, kwargs)
         if is_first := self._calls[layer] == 1:
             layer.takes = self._facts_in((args, kwargs))
+        recorder.enter_layer(layer)
         try:
-            result = recorder.run_layer(layer, Call(original, (module, *args), kwargs))
+            result = original(module, *args, **kwargs)
         except Exception as error:
             self._note_attempt(error, module, Call(module.forward, args, kwargs))
             raise
         finally:
+            recorder.leave_layer()
             if outermost:
                 self._outermost = None
         if is_first:
