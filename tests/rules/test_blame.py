@@ -153,8 +153,8 @@ FAULTS = {
 def test_the_cause_is_blamed_and_the_fix_is_verified(bench, case):
     (finding,) = bench.traced(FAULTS[case])
     assert finding.fixes[0].verified
-    mended = bench.engine.trace(bench.write(bench.fixed(finding), prelude=""))
-    assert mended.trace.status == "complete", mended.reason
+    after = bench.engine.trace(bench.write(bench.fixed(finding), prelude=""))
+    assert after.trace.status == "complete", after.reason
 
 
 def test_the_fault_behind_a_fixed_one_is_reported_as_following_it(bench):

@@ -4,7 +4,7 @@ HEAD = "layer = nn.Linear(4, 4)\nx = torch.randn(3, 4)\n"
 
 
 @pytest.mark.parametrize(
-    ("write", "mended"),
+    ("write", "fixed"),
     [
         ("y += x", "y = y + x"),
         ("y *= x + 1", "y = y * (x + 1)"),
@@ -15,11 +15,11 @@ HEAD = "layer = nn.Linear(4, 4)\nx = torch.randn(3, 4)\n"
         ("y = F.relu(y, inplace=True)", "inplace=False"),
     ],
 )
-def test_each_kind_of_write_is_blamed_and_mended(bench, write, mended):
+def test_each_kind_of_write_is_blamed_and_fixed(bench, write, fixed):
     code = f"{HEAD}y = layer(x).sigmoid()\n{write}  # <- inplace-on-saved-tensor\ny.sum().backward()\n"
     (finding,) = bench.traced(code)
     assert finding.fixes[0].verified
-    assert mended in bench.fixed(finding)
+    assert fixed in bench.fixed(finding)
     assert [item.span.line for item in finding.related] == [finding.span.line - 1, finding.span.line + 1]
 
 

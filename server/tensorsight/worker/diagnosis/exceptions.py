@@ -42,14 +42,8 @@ _TENSOR_METHODS = tuple(
     os.path.join(_TORCH_FOLDER, name) for name in ("_tensor.py", "_compile", "_jit_internal")
 )
 _LONGEST_MESSAGE = 600
-_NOT_REPLAYED = {
-    "backward",
-    "grad",
-    Marker.FUNCTION,
-    Marker.OPTIMIZER,
-    Marker.COLLATE,
-    Marker.LOAD_STATE_DICT,
-}
+_NOT_CALLS = (Marker.FUNCTION, Marker.OPTIMIZER, Marker.COLLATE, Marker.LOAD_STATE_DICT)
+_NOT_REPLAYED = ("backward", "grad", *_NOT_CALLS)
 _MODEL_CLASS = re.compile(r"^class (\w+)\(.*(?:Module|Model)\b", re.MULTILINE)
 
 
@@ -77,9 +71,8 @@ def explain(error: BaseException, run: Run, all_guessed: bool) -> Diagnosis:
         return Diagnosis(endings.DataMissing(raised, _model(code)), stack)
     if isinstance(error, ImportError):
         return Diagnosis(unless_started(endings.ImportFailed(raised, sys.executable)), stack)
-    if isinstance(error, MemoryError | torch.cuda.OutOfMemoryError) or ErrorText.CPU_OUT_OF_MEMORY.found_in(
-        error
-    ):
+    is_memory_error = isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
+    if is_memory_error or ErrorText.CPU_OUT_OF_MEMORY.found_in(error):
         return Diagnosis(endings.OutOfMemory(raised), stack)
     if isinstance(error, CudaInWorker):
         return Diagnosis(raised, error.stack, Failure(raised.error, str(error), error.stack))
@@ -89,11 +82,8 @@ def explain(error: BaseException, run: Run, all_guessed: bool) -> Diagnosis:
         return Diagnosis(raised, stack)
     # No guess makes a program overwrite what backward needs, or leave a tensor on another device.
     is_guessed = all_guessed or (notes.attempt and notes.attempt.node.guessed)
-    if (
-        is_guessed
-        and not (notes.backward and notes.backward.overwrites)
-        and not ErrorText.MIXED_DEVICES.found_in(error)
-    ):
+    overwrites = notes.backward and notes.backward.overwrites
+    if is_guessed and not overwrites and not ErrorText.MIXED_DEVICES.found_in(error):
         return Diagnosis(endings.Inconclusive(raised, "guessed input"), stack)
     return _failed(error, stack, code)
 
@@ -188,7 +178,7 @@ def _is_last(span: Span, lines: Iterable[tuple[int, int, int | None]]) -> bool:
 
 
 def _refusal_behind(error: BaseException | None) -> Refused | None:
-    """Libraries wrap the guard's refusal in errors of their own."""
-    while error is not None and not isinstance(error, Refused):
+    """Libraries wrap the guard's refusal in errors of their own, or in a new one with only its text."""
+    while error is not None and not (isinstance(error, Refused) and error.action):
         error = error.__cause__ or error.__context__
     return error
