@@ -1,3 +1,6 @@
+import pytest
+
+
 def test_a_layer_size_is_blamed_where_the_number_is_picked(bench):
     (finding,) = bench.traced("""
         def block(size, out):
@@ -51,4 +54,14 @@ def test_an_error_that_the_program_catches_is_no_finding(bench):
             nn.Linear(3, 2)(torch.randn(2, 5))
         except RuntimeError:
             pass
+    """)
+
+
+@pytest.mark.parametrize("way", ["checked", "traced"])
+def test_a_hidden_state_made_for_another_batch_size(bench, way):
+    getattr(bench, way)("""
+        rnn = nn.LSTM(4, 6, 2, batch_first=True)
+        steps = torch.randn(3, 5, 4)
+        state = torch.zeros(2, 7, 6)  # <- shape-mismatch
+        rnn(steps, (state, state))
     """)

@@ -134,7 +134,7 @@ def _passes(call: OpCall, changes: dict[str, Any], rule: Any) -> bool:
     changed = replace(call, values=values)
     try:
         result = rule(changed)
-    except Misfit:
+    except (Misfit, IndexError):  # the table takes a weight to have its layer's rank
         return False
     if rule is call.op.shape and call.name in BROADCASTING:
         return any(type(facts) is TensorFacts and facts.shape == result for facts in changed.operands)

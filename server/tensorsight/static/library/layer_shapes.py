@@ -123,11 +123,11 @@ def attended(call: OpCall) -> Layout:
 
 def recurrent(call: OpCall) -> Several:
     shape, weight = call.first.shape or (), closed(call.facts("weight")) or (None, None)
+    if call.first.rank not in (None, 2, 3):
+        raise Misfit
     agree(shape[-1] if shape else None, weight[1])
-    hidden, directions = (
-        size_or_none(call.get("hidden_size")),
-        {True: 2, False: 1}.get(call.get("bidirectional")),
-    )
+    hidden = size_or_none(call.get("hidden_size"))
+    directions = {True: 2, False: 1}.get(call.get("bidirectional"))
     depth, batch_first = product([size_or_none(call.get("num_layers")), directions]), call.get("batch_first")
     state: Layout = Open((hidden,))
     if call.first.rank == 3 and type(batch_first) is bool:
