@@ -17,7 +17,7 @@ for step in range(10**7):
     weight.sum().backward()
 """
 EXPECTED = [
-    r"main\.py: complete after \d+\.\d\d s",
+    r"main\.py: Completed after \d+\.\d\d s",
     r"\d ms  patched   torch\.nn:Module\.__call__ \(LayerWatcher\): notes which layer is running",
     r"\d ms  installed PythonGuard in \d+\.\d ms",
     r"\d ms  assumed   `not_installed_anywhere` is not installed",

@@ -31,7 +31,7 @@ def state():
         "modes": (torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()),
         "step hooks": len(optimizers._global_optimizer_post_hooks),
         "parameter hooks": len(modules._global_parameter_registration_hooks),
-        "torchscript": bool(torch.jit._state._enabled),
+        "compilers": (bool(torch.jit._state._enabled), torch._dynamo.config.disable),
         "faults": faulthandler.is_enabled(),
     }
     for name, module in loaded.items():

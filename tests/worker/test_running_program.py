@@ -119,6 +119,37 @@ def test_a_call_that_has_begun_is_recorded_too(in_worker, tmp_path):
     """)
 
 
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_a_compiled_model_is_recorded_in_eager_mode(in_worker, fullgraph):
+    in_worker(
+        START,
+        f"""
+        job.model = torch.compile(job.model, backend="eager", fullgraph={fullgraph})
+        job.step()
+        trace = record_step(request, job.step)
+        assert trace.ending == endings.Completed(), trace.ending
+        assert "batch_norm" in [node.op for node in trace.evidence.nodes]
+        job.step()
+        assert not torch._dynamo.config.disable
+        """,
+    )
+
+
+@pytest.mark.parametrize("kind", ["KeyboardInterrupt", "SystemExit"])
+def test_the_program_can_still_be_ended(in_worker, kind):
+    in_worker(f"""
+        def step():
+            raise {kind}
+
+        try:
+            profiles.record_step(request, step)
+        except {kind}:
+            assert not torch._C._len_torch_function_stack()
+        else:
+            raise AssertionError
+    """)
+
+
 def test_a_file_that_changed_since_its_import_is_left_out(in_worker):
     in_worker(
         START,

@@ -216,7 +216,7 @@ class Engine:
 
     def open_trace(self, file: str, root: str) -> TraceReport:
         """Run the rules on a saved trace, for the copy of its project at `root`. Fixes are not verified."""
-        stored = trace_file.read(file, root)
+        stored = trace_file.read(file, os.path.abspath(root))
         sources = {source.path: source for source in stored.sources}
         checker = self._checker.over(self._workspace.frozen(sources))
         findings = tuple(checker.with_trace(list(sources), stored.trace) if sources else ())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -117,6 +118,7 @@ class Verifier:
         sources = self.changed | revision.sources
         key = frozenset(sources.values())
         if key not in self.outcomes and len(self.outcomes) < MOST_TRIES:
+            logging.getLogger(__name__).debug("trying the fix: %s", fix.title)
             self.outcomes[key] = self.retrace(sources)
         if (after := self.outcomes.get(key)) is None:
             return None

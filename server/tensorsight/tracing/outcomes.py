@@ -34,7 +34,8 @@ def trace_from(request: TraceRequest, process: dict[str, Any], payload: bytes) -
         }
         trace.ending = limits[process["stopped"]]
     trace.seconds = process["seconds"]
-    summary = f"{request.call or request.name or request.path}: {trace.status} after {trace.seconds:.2f} s"
+    target = request.call or request.name or request.path
+    summary = f"{target}: {type(trace.ending).__name__} after {trace.seconds:.2f} s"
     _log.debug("%s", f"{summary}\n{process['log']}".rstrip())
     if isinstance(trace.ending, InternalError):
         _log.error("internal error in Tensorsight's worker:\n%s", trace.ending.traceback.rstrip())

@@ -27,7 +27,7 @@ from tensorsight.worker.standins.distributed import SingleRank
 from tensorsight.worker.standins.imports import MissingImports
 from tensorsight.worker.standins.loader_workers import InProcessLoaders
 from tensorsight.worker.standins.loggers import InertTrainerLoggers
-from tensorsight.worker.standins.runtime import EagerMode, FixedSeeds, Unattended
+from tensorsight.worker.standins.runtime import CompilerPaused, EagerMode, FixedSeeds, Unattended
 from tensorsight.worker.standins.weights import MissingWeights
 
 _RECORDING: Profile = (
@@ -64,12 +64,12 @@ TRACE: Profile = (
     PythonGuard,
 )
 
-# For a program that is already running. It changes nothing that the program does.
-STEP: Profile = (ProbedFunctions, *_RECORDING)
+# For a program that is already running. It has no guard, no stand-in and no cut.
+STEP: Profile = (CompilerPaused, ProbedFunctions, *_RECORDING)
 
 
 def record_step(request: TraceRequest, step: Callable[[], object]) -> Trace:
-    """Record one call in a running program, and leave the process as it was."""
+    """Record one call in a running program, and remove the features. Ctrl-C and `sys.exit` get out."""
     with Run(request) as run:
         run.install(STEP)
-        return run.result(diagnose_call(step, run))
+        return run.result(diagnose_call(step, run, caught=Exception))

@@ -33,6 +33,7 @@ CUDA_START = "torch.cuda:_lazy_init"
 CUDA_DEVICE_EXCHANGES = "torch.cuda:_exchange_device _maybe_exchange_device"
 DEVICE_CONTEXT = "torch.utils._device:DeviceContext"
 CHECKPOINT_CHECK = "torch.utils.checkpoint:_allowed_determinism_checks_to_fns[default]"
+COMPILER_DISABLED = "torch._dynamo.config:disable"
 TORCHSCRIPT_ENABLED = "torch.jit._state:_enabled.enabled"
 without_dispatch_modes = _python_dispatch._disable_current_modes
 

@@ -12,13 +12,15 @@ from tensorsight.worker.diagnosis.exceptions import explain
 from tensorsight.worker.recording.recorder import Recorder
 
 
-def diagnose_call(action: Callable[[], object], run: Run) -> Diagnosis:
-    """Call the program's code, and say how that ended. Only Tensorsight's own errors get out."""
+def diagnose_call(
+    action: Callable[[], object], run: Run, caught: type[BaseException] = BaseException
+) -> Diagnosis:
+    """Call the program's code, and say how that ended. An error of the diagnosis itself gets out."""
     try:
         # An exception may leave the program's own modes on.
         with log.timed("ran", "the program"), compat.modes_set_to(compat.active_modes()):
             action()
-    except BaseException as error:
+    except caught as error:
         return diagnose(error, run)
     return Diagnosis(Completed())
 

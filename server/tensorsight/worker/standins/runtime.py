@@ -27,6 +27,16 @@ class EagerMode(Feature):
         yield wrap("torch.nn:Module.compile", ignore, reason)
 
 
+class CompilerPaused(Feature):
+    def patches(self) -> Iterator[Patch]:
+        yield replace(compat.COMPILER_DISABLED, True, "what was compiled before would compile the probes")
+
+    def start(self, on_removal: ExitStack) -> None:
+        # Newer releases raise if `fullgraph=True` compiles nothing, unless they are told so.
+        if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+            on_removal.enter_context(torch.compiler.set_stance("force_eager"))
+
+
 class FixedSeeds(Feature):
     """A fix is verified against the same random numbers."""
 
