@@ -104,23 +104,15 @@ class Engine:
             *(item for other in others for item in other.findings if item.span.path == path),
         ]
         reports = self.reports.latest_first(path)
+        traced: list[Finding] = []
+        stale: list[Finding] = []
         # Static findings of a report are taken from it too, since their fixes have been verified.
-        traced = [
-            item
-            for tracked in reports
-            if not tracked.is_stale
-            for item in tracked.findings
-            if item.span.path == path
-        ]
+        for tracked in reports:
+            (stale if tracked.is_stale else traced).extend(
+                item for item in tracked.findings if item.span.path == path
+            )
         traces = [tracked.report.trace for tracked in reports if tracked.is_unedited]
         findings = rule_runner.merge(traced, static, traces)
-        stale = (
-            item
-            for tracked in reports
-            if tracked.is_stale
-            for item in tracked.findings
-            if item.span.path == path
-        )
         findings += [
             item for item in stale if not any(rule_runner.same_fault(item, other) for other in findings)
         ]

@@ -66,8 +66,8 @@ def file_tag(path: str) -> str:
 def rewrite(source: Source, tree: ast.Module | None = None) -> Rewritten:
     """Compile a source with probes. `tree` is the part of it to run, if not all."""
     key = file_tag(source.path) + source.digest
-    if tree is None and key in _cache:
-        return Rewritten(*_cache[key])
+    if tree is None and (known := _cache.get(key) or _fresh.get(key)):
+        return Rewritten(*known)
     rewriter = _Rewriter(source)
     probed = rewriter.rewrite(tree or ast.parse(source.code, source.path))
     result = Rewritten(compile(probed, source.path, "exec", dont_inherit=True), rewriter.statements)

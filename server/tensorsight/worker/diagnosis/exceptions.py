@@ -85,7 +85,7 @@ def explain(error: BaseException, run: Run, all_guessed: bool) -> Diagnosis:
     overwrites = notes.backward and notes.backward.overwrites
     if is_guessed and not overwrites and not ErrorText.MIXED_DEVICES.found_in(error):
         return Diagnosis(endings.Inconclusive(raised, "guessed input"), stack)
-    return _failed(error, stack, code)
+    return _failed(error, raised, stack, code)
 
 
 def _model(code: UserCode) -> str | None:
@@ -118,8 +118,8 @@ def _tuple_behind(error: BaseException, stack: Stack, run: Run) -> Node | None:
     return None
 
 
-def _failed(error: Exception, stack: Stack, code: UserCode) -> Diagnosis:
-    kind, message = describe(error).error, str(error)[:_LONGEST_MESSAGE]
+def _failed(error: Exception, raised: endings.Raised, stack: Stack, code: UserCode) -> Diagnosis:
+    kind, message = raised.error, str(error)[:_LONGEST_MESSAGE]
     notes = notes_of(error)
     attempt, (failed_op, link, overwrites) = notes.attempt, notes.backward or FailedBackward()
     if overwrites and ErrorText.SAVED_TENSOR_OVERWRITTEN.found_in(message):
@@ -142,7 +142,7 @@ def _failed(error: Exception, stack: Stack, code: UserCode) -> Diagnosis:
         failure = Failure(kind, message, stack, attempt.node, found)
     else:
         failure = Failure(kind, message, stack)
-    return Diagnosis(describe(error), stack, failure, overwrites)
+    return Diagnosis(raised, stack, failure, overwrites)
 
 
 def _is_from_torch(error: Exception, code: UserCode) -> bool:
