@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from tensorsight.core.endings import CannotStart, Completed, Ending, NotStarted
+from tensorsight.core.endings import CannotStart, Completed, Ending, InternalError, NotStarted
 from tensorsight.core.evidence import Evidence
 from tensorsight.core.source import FilePath, Source, Span
 
@@ -60,6 +60,13 @@ class NamedShape(NamedTuple):
     dims: tuple[str, ...]
 
 
+class Unchecked(NamedTuple):
+    """Something that a trace did not check: "`evaluate()` never ran"."""
+
+    what: str
+    span: Span | None = None
+
+
 @dataclass
 class Trace:
     """One run. `sources` holds the digest of each of the user's files that ran.
@@ -72,6 +79,9 @@ class Trace:
     stopped_at: Span | None = None
     call: str | None = None
     assumptions: list[str] = field(default_factory=list)
+    unchecked: list[Unchecked] = field(default_factory=list)
+    # Tensorsight's own errors that the run outlived.
+    internal_errors: list[InternalError] = field(default_factory=list)
     # Where a call that was searched for came from, if any of it is a guess.
     guesses: list[str] = field(default_factory=list)
     # The releases of Python and torch, the GPUs, and how much Landlock holds.

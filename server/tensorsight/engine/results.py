@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from tensorsight.core.facts import TensorFacts
 from tensorsight.core.findings import Finding
 from tensorsight.core.source import Source, Span
-from tensorsight.core.trace import Trace
+from tensorsight.core.trace import Trace, Unchecked
 from tensorsight.engine.dimensions import Dimensions
 from tensorsight.engine.stop_reasons import reason_for
 
@@ -91,6 +91,11 @@ class TraceReport:
                     f"it is built and called as in the trace of {origin}",
                 )
         return None
+
+    @property
+    def unchecked(self) -> list[Unchecked]:
+        """The most important first."""
+        return self.trace.unchecked
 
     @property
     def count(self) -> int:

@@ -82,14 +82,14 @@ def _common_fixes(context: Context, failure: Failure) -> Iterator[Fix | None]:
         yield from (_wrapped(item, "torch.as_tensor") for item in plain)
     if call and call.op == "LSTM" and (state := call.operand("1", "hx")):
         if used := context.expression_for(state, failure.stack):
-            zeros, imports = spell(site.file, "torch.zeros_like")
+            zeros, imports = spell(site, "torch.zeros_like")
             change = edits.wrap(used, "(", f", {zeros}({used.text}))")
             yield edits.fix("rewrite", "add a cell state", change, imports)
 
 
 def _conversions(site: Site, data: Site, call: Node) -> Iterator[Fix | None]:
     if call.inputs and isinstance(site.node, ast.Call):
-        stack, imports = spell(site.file, "torch.stack")
+        stack, imports = spell(site, "torch.stack")
         change = edits.replace(site, f"{stack}({data.text})")
         yield edits.fix("replace_call", "join the tensors with `stack`", change, imports)
     elif numpy_dtype(call) == "object":
@@ -100,6 +100,6 @@ def _conversions(site: Site, data: Site, call: Node) -> Iterator[Fix | None]:
 
 
 def _wrapped(site: Site, function: str) -> Fix | None:
-    name, imports = spell(site.file, function)
+    name, imports = spell(site, function)
     title = f"wrap {site.quoted('it')} in `{name}`"
     return edits.fix("cast", title, edits.wrap(site, f"{name}(", ")"), imports, subject=site.quoted(""))

@@ -66,15 +66,15 @@ def _exp(site: Site) -> Fault | None:
     return _fault(site.to(whole), "expm1", f"{sign}{function}({given})", imports)
 
 
-def _sibling(site: Site, name: str) -> tuple[str, list[Edit]]:
+def _sibling(site: Site, name: str) -> tuple[str, list[Edit] | None]:
     """Another function or method, spelled as the called one is."""
     match site.node:
         case ast.Call(func=ast.Attribute(value=owner)):
             return f"{edits.atom(site.to(owner))}.{name}", []
-    return spell(site.file, f"torch.{name}")
+    return spell(site, f"torch.{name}")
 
 
-def _fault(site: Site, better: str, text: str, imports: list[Edit]) -> Fault:
+def _fault(site: Site, better: str, text: str, imports: list[Edit] | None) -> Fault:
     fix = (
         None
         if "#" in site.text

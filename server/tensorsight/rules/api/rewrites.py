@@ -54,12 +54,12 @@ def move_import(site: Site, new_name: str) -> Edits | None:
     )
 
 
-def _spell(use: ApiUse) -> tuple[str, Edits]:
+def _spell(use: ApiUse) -> tuple[str, Edits | None]:
     site, _, change, _ = use
     module, _, last = change.replacement.rpartition(".")
     if isinstance(site.node, ast.Attribute) and module == change.name.rpartition(".")[0]:
         return f"{site.to(site.node.value).text}.{last}", []
-    return spell(site.file, change.replacement)
+    return spell(site, change.replacement)
 
 
 def _arguments(use: ApiUse) -> dict[str, ast.expr] | None:
@@ -93,17 +93,18 @@ def _fits(form: Form, given: dict[str, ast.expr]) -> bool:
     )
 
 
-def _rewrite(use: ApiUse, call: Site, form: Form, given: dict[str, ast.expr]) -> Edits:
+def _rewrite(use: ApiUse, call: Site, form: Form, given: dict[str, ast.expr]) -> Edits | None:
     new, imports = _spell(use)
-    module, more = spell(call.file, use.change.replacement.rpartition(".")[0])
-    torch, torch_import = spell(call.file, "torch")
+    module, more = spell(call, use.change.replacement.rpartition(".")[0])
+    torch, torch_import = spell(call, "torch")
     sites = {name: call.to(node) for name, node in given.items()}
     texts = {name: site.text for name, site in sites.items()}
     rest = "".join(f", {name}={text}" for name, text in texts.items() if name not in _wanted(form))
     for name, site in sites.items():
         texts[f"{name}_"] = site.text if isinstance(site.node, ast.Constant) else edits.atom(site)
     text = form.template.format_map(texts | {"rest": rest, "new": new, "home": module, "torch": torch})
-    needed = (more if "{home}" in form.template else []) + (
-        torch_import if "{torch}" in form.template else []
-    )
-    return [*edits.replace(call, text), *imports, *needed]
+    more = more if "{home}" in form.template else []
+    torch_import = torch_import if "{torch}" in form.template else []
+    if imports is None or more is None or torch_import is None:
+        return None
+    return [*edits.replace(call, text), *imports, *more, *torch_import]

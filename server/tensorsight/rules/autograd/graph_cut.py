@@ -184,7 +184,7 @@ def _fixes(context: Context, cut: Node, site: Site) -> Iterator[Fix | None]:
         and isinstance(data, ast.List | ast.ListComp | ast.Tuple | ast.Name)
         and not context.values_at(site.to(data).span)
     ):
-        stack, imports = spell(site.file, "torch.stack")
+        stack, imports = spell(site, "torch.stack")
         change = edits.replace(site, f"{stack}({site.to(data).text})")
         yield edits.fix("replace_call", "join the tensors with `stack`", change, imports)
     elif source and cut.op in ("item", "detach", "data", "tensor"):
@@ -194,7 +194,7 @@ def _fixes(context: Context, cut: Node, site: Site) -> Iterator[Fix | None]:
         change = edits.replace(target, edits.atom(source))
         yield edits.fix("keep_gradient", title, change, subject=source.quoted(""))
     elif source and cut.op == "argmax" and type(dim := cut.option("dim", "1")) is int:
-        arange, imports = spell(site.file, "torch.arange")
+        arange, imports = spell(site, "torch.arange")
         logits = edits.atom(source)
         positions = f"{arange}({logits}.size({dim}), dtype={logits}.dtype, device={logits}.device)"
         expected = f"({logits}.softmax({dim}).movedim({dim}, -1) @ {positions})"

@@ -39,7 +39,7 @@ def check(context: Context) -> Iterator[Fault]:
         if leaf is None or not failure.stack:
             continue
         site, name = context.site(failure.stack[0]), context.name_of(leaf)
-        header, imports = spell(site.file, "torch.no_grad")
+        header, imports = spell(site, "torch.no_grad")
         change = edits.enclose(site, site, f"with {header}():")
         fix = edits.fix("set_mode", "write under `no_grad`", change, imports)
         message = f"{name} requires grad and is a leaf, so it cannot be changed in place here"

@@ -66,7 +66,7 @@ def _guarded(site: Site, items: Site, earlier: Node) -> Fix | None:
     facts, dim = earlier.facts, earlier.option("1", "dim", default=0)
     sizes = list(facts.shape or ())
     sizes[dim] = 0
-    module, imports = spell(site.file, "torch")
+    module, imports = spell(site, "torch")
     arguments = [*map(str, sizes)]
     arguments += [f"dtype={module}.{facts.dtype}"] * (facts.dtype != "float32")
     if facts.device not in ("cpu", None):

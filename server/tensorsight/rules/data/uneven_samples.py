@@ -79,7 +79,7 @@ def _padded(loader: Site) -> Fix | None:
     file = loader.file
     if "pad_batch" in file.source.text:
         return None
-    module, imports = spell(file, "torch")
+    module, imports = spell(loader, "torch")
     top = [loader.node, *file.ancestors(loader.node)]
     statement = next(node for node in reversed(top) if hasattr(node, "lineno"))
     line = min(item.lineno for item in (statement, *getattr(statement, "decorator_list", ())))

@@ -23,9 +23,7 @@ def use_logits_loss(site: Site) -> Fix | None:
     loss = _TAKING_LOGITS.get(called_name(site.node) or "")
     if loss is None or not isinstance(site.node, ast.Call):
         return None
-    name, imports = spell(
-        site.file, f"torch.nn.{loss}" if loss[0].isupper() else f"torch.nn.functional.{loss}"
-    )
+    name, imports = spell(site, f"torch.nn.{loss}" if loss[0].isupper() else f"torch.nn.functional.{loss}")
     change = edits.replace(site.to(site.node.func), name)
     return edits.fix("replace_call", f"use `{loss}`, which takes logits", change, imports, subject=loss)
 
@@ -35,7 +33,7 @@ def remove_activation(context: Context, activation: Node, site: Site) -> Fix | N
     if activation.layer and activation.layer.from_torch:
         if isinstance(parent, ast.Call) and parent.args[1:] and parent.args[-1] is site.node:
             return edits.fix("remove", title, edits.remove_argument(site.to(parent), parent.args[-1]))
-        name, imports = spell(site.file, "torch.nn.Identity")
+        name, imports = spell(site, "torch.nn.Identity")
         return edits.fix("remove", title, edits.replace(site, f"{name}()"), imports)
     logits = context.expression_for(activation.inputs[0], activation.stack) if activation.inputs else None
     if logits and isinstance(parent, ast.Assign) and ast.unparse(parent.targets[0]) == logits.text:

@@ -35,7 +35,7 @@ _LEGACY_TYPES = {
 
 def cast(site: Site, dtype: str) -> Fix | None:
     """Cast an expression that is a tensor."""
-    name, imports = spell(site.file, f"torch.{dtype}")
+    name, imports = spell(site, f"torch.{dtype}")
     suffix, imports = (f".{_METHODS[dtype]}()", []) if dtype in _METHODS else (f".to({name})", imports)
     title = f"convert {site.quoted('it')} to {dtype}"
     return edits.fix("cast", title, edits.append(site, suffix), imports, subject=site.quoted(""))
@@ -45,7 +45,7 @@ def retype_at_origin(context: Context, origin: Node, dtype: str) -> Iterator[Fix
     """Ways to make the op that decided a dtype decide on another, best first."""
     site = context.site(origin.stack[0])
     called, is_tensor = called_name(site.node), bool(context.values_at(site.span))
-    name, imports = spell(site.file, f"torch.{dtype}")
+    name, imports = spell(site, f"torch.{dtype}")
     if isinstance(site.node, ast.BinOp) and isinstance(site.node.op, ast.Div) and dtype == "int64":
         gap = Span(*site.to(site.node.left).span.end[:3], *site.to(site.node.right).span[1:3])
         change = [Edit(gap, site.file.source.text_of(gap).replace("/", "//", 1))]
@@ -70,6 +70,6 @@ def retype_at_origin(context: Context, origin: Node, dtype: str) -> Iterator[Fix
         if numpy_dtype(origin):
             change = edits.append(site, f'.astype("{dtype}")')
             yield edits.fix("cast", f"convert the sample to {dtype}", change, subject="data")
-        convert, more = spell(site.file, "torch.as_tensor")
+        convert, more = spell(site, "torch.as_tensor")
         change = edits.wrap(site, f"{convert}(", f", dtype={name})")
         yield edits.fix("cast", f"return a {dtype} tensor", change, imports, more, subject="as_tensor")

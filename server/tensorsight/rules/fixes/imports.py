@@ -5,12 +5,14 @@ from __future__ import annotations
 import ast
 
 from tensorsight.core.source import Edit, Span
+from tensorsight.rules.context import Site
 from tensorsight.rules.fixes.edits import Edits
 from tensorsight.static.syntax.tree import ParsedFile
 
 
-def spell(file: ParsedFile, name: str) -> tuple[str, Edits]:
-    """How this file would write a qualified name, and the import to add if it has none that fits."""
+def spell(site: Site, name: str) -> tuple[str, Edits | None]:
+    """How to write a qualified name at this place, and the import to add. None if it cannot be written."""
+    file = site.file
     fitting = [
         (len(full), alias) for alias, full in file.imports.items() if f"{name}.".startswith(f"{full}.")
     ]

@@ -61,6 +61,6 @@ def _add_sampler(site: Site, call: ast.Call) -> Fix | None:
     shuffle = next((keyword for keyword in call.keywords if keyword.arg == "shuffle"), None)
     if shuffle is None or not isinstance(dataset, ast.Name | ast.Attribute):
         return None
-    sampler, imports = spell(site.file, "torch.utils.data.DistributedSampler")
+    sampler, imports = spell(site, "torch.utils.data.DistributedSampler")
     change = edits.replace(site.to(shuffle), f"sampler={sampler}({site.to(dataset).text})")
     return edits.fix("set_keyword", "shuffle with a `DistributedSampler`", change, imports)

@@ -57,7 +57,7 @@ def check(context: Context) -> Iterator[Fault]:
         if forward and _records(forward) and not _OFF_EVERYWHERE.search(code_of(switch)):
             block = switch.file.block_of(switch.file.statement_of(call))
             step = switch.to(next(item for item in block if is_inside(forward, item)))
-            no_grad, imports = spell(switch.file, "torch.no_grad")
+            no_grad, imports = spell(switch, "torch.no_grad")
             change = edits.enclose(step, step, f"with {no_grad}():")
             yield Fault(
                 forward.span,

@@ -41,7 +41,7 @@ def check(context: Context) -> Iterator[Fault]:
     is_script = "__main__" in code or any(isinstance(scope_of(item), ast.Module) for item in loops)
     if not is_script or "seed" in code.lower():
         return
-    seed, imports = spell(loop.file, "torch.manual_seed")
+    seed, imports = spell(loop, "torch.manual_seed")
     before = [item for item in loop.file.tree.body if item.lineno < loop.span.line]
     last = next((item for item in reversed(before) if isinstance(item, ast.Import | ast.ImportFrom)), None)
     seeding = edits.insert_after(loop.to(last), "", f"{seed}(0)") if last else None

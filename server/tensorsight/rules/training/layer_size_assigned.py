@@ -59,7 +59,7 @@ def check(context: Context) -> Iterator[Fault]:
             and isinstance(statement.node, ast.Assign)
             and not isinstance(target.value, ast.Name)
         ):
-            linear, imports = spell(file, "torch.nn.Linear")
+            linear, imports = spell(site, "torch.nn.Linear")
             sizes = {
                 "in_features": f"{layer}.in_features",
                 "out_features": f"{layer}.out_features",

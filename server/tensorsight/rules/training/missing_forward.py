@@ -53,7 +53,7 @@ def check(context: Context) -> Iterator[Fault]:
 def _container(context: Context, failure: Failure, layer: Layer) -> Fault | None:
     if not layer.stack or not isinstance((site := context.site(layer.stack[0])).node, ast.Call):
         return None
-    name, imports = spell(site.file, "torch.nn.Sequential")
+    name, imports = spell(site, "torch.nn.Sequential")
     spread = [Edit(site.to(item).span.start, "*") for item in site.node.args]
     change = edits.replace(site.to(site.node.func), name)
     fix = edits.fix("replace_call", "use `Sequential`", change, spread, imports)

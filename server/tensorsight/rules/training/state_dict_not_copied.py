@@ -65,7 +65,7 @@ def check(context: Context) -> Iterator[Fault]:
         stepped = next((at for at in steps if _updates(training, later[at], taken)), None)
         use = None if stepped is None else _later_use(context, site, name, later[:stepped])
         if use and value:
-            copy, imports = spell(site.file, "copy.deepcopy")
+            copy, imports = spell(site, "copy.deepcopy")
             change = edits.replace(site.to(value), f"{copy}({site.text})")
             fix = edits.fix("copy", "take a deep copy", imports, change)
             message = f"`{name}` shares its tensors with the model, so later steps change it too"

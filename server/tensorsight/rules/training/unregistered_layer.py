@@ -114,7 +114,7 @@ def _attribute(site: Site, is_layer: bool) -> tuple[Site, str, Fix | None] | Non
                 or called_name(value.node) in ("list", "tuple")
             ):
                 kind = f"{'Module' if is_layer else 'Parameter'}{'Dict' if is_dict else 'List'}"
-                spelled, imports = spell(site.file, f"torch.nn.{kind}")
+                spelled, imports = spell(site, f"torch.nn.{kind}")
                 is_empty = value.text in ("[]", "{}", "list()", "dict()")
                 change = (
                     edits.replace(value, f"{spelled}()")

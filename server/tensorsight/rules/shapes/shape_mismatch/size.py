@@ -110,7 +110,7 @@ def _rounding(
     used, model = (context.expression_for(node, failure.stack) for node in (operand, other))
     if not used or not model:
         return None
-    interpolate, imports = spell(used.file, "torch.nn.functional.interpolate")
+    interpolate, imports = spell(used, "torch.nn.functional.interpolate")
     resized = edits.wrap(used, f"{interpolate}(", f", size={edits.atom(model)}.shape[2:])")
     message = (
         f"{used.quoted()} is {shape_text(shape)} "
@@ -219,7 +219,7 @@ def _lazy_layer_fix(context: Context, origin: SizeOrigin) -> Fix | None:
     """For a computed `in_features`, which a number must not replace."""
     site = context.site(origin.stack[0]) if origin.stack else None
     if site and called_name(site.node) == "Linear" and isinstance(site.node, ast.Call) and site.node.args[1:]:
-        name, imports = spell(site.file, "torch.nn.LazyLinear")
+        name, imports = spell(site, "torch.nn.LazyLinear")
         changes = edits.replace(site.to(site.node.func), name), edits.remove_argument(site, site.node.args[0])
         return edits.fix("replace_call", "let `LazyLinear` take its size from the input", *changes, imports)
     return None
