@@ -196,7 +196,11 @@ def test_a_fix_ends_the_finding_and_keeps_the_result(bench, check, code):
     ],
 )
 def test_fixes(bench, check, old, new, safety):
-    [finding] = check(f"from torchvision import models\nfrom torchvision.transforms import v2\n{old}")
+    [finding] = check(
+        f"from torchvision import models\nfrom torchvision.transforms import v2\n{old}",
+        torch="2.13.0",
+        torchvision="0.28.0",
+    )
     assert (bench.fixed(finding).splitlines()[-1], finding.fixes[0].safety) == (new, safety)
 
 

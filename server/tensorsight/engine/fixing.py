@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from tensorsight.core.findings import Finding, Fix
 from tensorsight.core.source import Edit, Source
+from tensorsight.rules.fixes.imports import added_name
 
 if TYPE_CHECKING:
     from tensorsight.engine.engine import Engine
@@ -98,17 +99,18 @@ def _combined(source: Source, fixes: list[Fix], accepts: Callable[[list[Edit]], 
     count = 0
     for fix in fixes:
         # Many fixes may need the same new import, which is added once.
-        own = [
-            edit for edit in fix.edits if not (edit.text.startswith(("import ", "from ")) and edit in taken)
-        ]
-        if not any(_touch(new, old) for new in own for old in taken) and accepts([*taken, *own]):
+        own = [edit for edit in fix.edits if not (added_name(edit) and edit in taken)]
+        if not any(_clash(new, old) for new in own for old in taken) and accepts([*taken, *own]):
             taken += own
             count += 1
     return source.edited(taken), count
 
 
-def _touch(first: Edit, second: Edit) -> bool:
-    return first.span[1:3] <= second.span[3:] and second.span[1:3] <= first.span[3:]
+def _clash(first: Edit, second: Edit) -> bool:
+    """Whether they touch, or import one name in two ways, of which the first may serve for both."""
+    if first.span[1:3] <= second.span[3:] and second.span[1:3] <= first.span[3:]:
+        return True
+    return (name := added_name(first)) is not None and name == added_name(second)
 
 
 def _parses(source: Source) -> bool:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tensorsight.core.roots import root_of, upwards
 from tensorsight.core.settings import Settings, did_you_mean
 from tensorsight.rules.registry import rules_by_name
 
@@ -20,8 +21,6 @@ else:
 
 # Among the overrides: the Python that the editor has selected, which ranks below the `python` setting.
 INTERPRETER = "interpreter"
-_ROOT_MARKERS = ("pyproject.toml", ".git", "setup.py", "setup.cfg")
-_LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 
 
 @dataclass(frozen=True)
@@ -70,9 +69,9 @@ class Projects:
 
     def _find(self, path: str) -> Project:
         folder = Path(path) if os.path.isdir(path) else Path(path).parent
-        root = _root_of(folder)
+        root = root_of(folder)
         config = next(
-            (up / "pyproject.toml" for up in _upwards(folder) if (up / "pyproject.toml").is_file()), None
+            (up / "pyproject.toml" for up in upwards(folder) if (up / "pyproject.toml").is_file()), None
         )
         config = config if self._trusted else None
         scope = max((name for name in self._overrides if not name or folder.is_relative_to(name)), key=len)
@@ -114,22 +113,3 @@ class Projects:
         for problem in problems:
             self._notify(where + problem)
         return updated
-
-
-def _upwards(folder: Path) -> list[Path]:
-    """A folder and its parents. An installed library is no part of the project around it."""
-    folders = [folder, *folder.parents]
-    return folders[: next((at for at, up in enumerate(folders) if up.name in _LIBRARY_FOLDERS), None)]
-
-
-def _root_of(folder: Path) -> Path:
-    folders = _upwards(folder) or [folder]
-    for up in folders:
-        if up != Path.home() and any((up / marker).exists() for marker in _ROOT_MARKERS):
-            return up
-    if len(folders) <= len(folder.parents):
-        return folders[-1]
-    working = Path.cwd()
-    if working in folders and working not in (Path.home(), folders[-1]):
-        return working
-    return next((up for up in folders if not (up / "__init__.py").exists()), folder)

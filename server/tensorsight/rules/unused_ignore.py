@@ -96,7 +96,8 @@ def _without_comment(source: Source, comment: Directive) -> Fix:
     before, after = text[: column - 1].rstrip(), text[end_column - 1 :].lstrip()
     if after:
         span = Span(path, line, column, line, len(text) - len(after) + 1)
-    elif before or source.in_cell(comment.span)[1].line == 1:
+    # After a backslash the line must stay, or the next one would join the statement.
+    elif before or source.in_cell(comment.span)[1].line == 1 or source.line(line - 1).endswith("\\"):
         span = Span(path, line, len(before) + 1, line, len(text) + 1)
     else:
         span = Span(path, line - 1, len(source.line(line - 1)) + 1, line, len(text) + 1)

@@ -41,6 +41,10 @@ class Change:
     stub: bool = False
     method: bool = False
 
+    @property
+    def is_class(self) -> bool:
+        return self.name.rpartition(".")[2].lstrip("_")[0].isupper()
+
 
 def _renamed(
     name: str, replacement: str, deprecated: Release | None, removed: Release | None = None
@@ -249,7 +253,8 @@ _OTHERS = (
     _renamed("torch.cuda.memory_cached", "torch.cuda.memory_reserved", (1, 4)),
     _renamed("torch.cuda.max_memory_cached", "torch.cuda.max_memory_reserved", (1, 4)),
     _renamed("torch.distributed.reduce_op", "torch.distributed.ReduceOp", (1, 0)),
-    _renamed("torch.library.impl_abstract", "torch.library.register_fake", (2, 4)),
+    # The new function takes its first two arguments by position only.
+    Change("torch.library.impl_abstract", (2, 4), None, "torch.library.register_fake", "review"),
     Change(
         "torch.utils._pytree._register_pytree_node",
         (2, 2),

@@ -41,4 +41,6 @@ def check(context: Context) -> Iterator[Fault]:
         message = f"`{change.name}` is deprecated since {title(use.package, change.deprecated)}"
         if change.removed:
             message += f" and removed in {title(use.package, change.removed)}"
-        yield Fault(site.span, f"{message}: {use.advice}", "deprecated", fixes=[replacement_fix(use)])
+        yield Fault(
+            site.span, f"{message}: {use.advice}", "deprecated", fixes=[replacement_fix(context, use)]
+        )

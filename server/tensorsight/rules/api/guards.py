@@ -4,29 +4,29 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterable
 
 from tensorsight.rules.context import Site
+from tensorsight.static.syntax.tree import Function, called_name
 
-_CATCHES = re.compile(
-    r"\b(Import|ModuleNotFound|Attribute|Runtime|Type|Unpickling)Error\b|\b(Base)?Exception\b"
+_FAILURES = frozenset(
+    {"Exception", "BaseException"}
+    | {f"{kind}Error" for kind in ("Import", "ModuleNotFound", "Attribute", "Runtime", "Type", "Unpickling")}
 )
-_EXPECTS = re.compile(r"suppress|raises", re.IGNORECASE)
+_EXPECTING = frozenset({"suppress", "raises", "assertRaises", "assertRaisesRegex"})
+_INSPECTING = frozenset({"hasattr", "getattr", "dir", "signature", "getfullargspec"})
+_RELEASE_NAMES = frozenset({"__version__", "TYPE_CHECKING", "find_spec", "get_distribution"})
+
 # `is_torch_less_than_2`, `TORCH_GE_1_13` and `HAS_FFT` stand for tests that are made elsewhere.
-_TESTS_RELEASE = re.compile(
-    r"version|_ver\b|hasattr|getattr|find_spec|\bdir\(|TYPE_CHECKING|legacy|(\b|_)(has|old|new)_"
-    r"|torch\w*?(\d|_(greater|less|older|newer|at_least|m(aj|in)or)|_\w+_available)|\b(major|minor)\b",
-    re.IGNORECASE,
-)
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
+_PACKAGES = frozenset({"torch", "pytorch", "torchvision", "pt", "tv"})
+_OF_RELEASES = frozenset({"version", "versions", "ver", "legacy", "has", "old", "new", "major", "minor"})
+_COMPARING = frozenset({"greater", "less", "older", "newer", "least"})
 
 
 def is_guarded(site: Site) -> bool:
     """Whether this runs only after a test of the release, or where its failure is expected."""
-    inner = site.node
-    for outer in site.file.ancestors(inner):
-        if _guards(site, outer, inner):
-            return True
-        inner = outer
-    return False
+    return _Guards(site).cover(site.node)
 
 
 def is_fallback(site: Site) -> bool:
@@ -35,34 +35,102 @@ def is_fallback(site: Site) -> bool:
     block = site.file.block_of(statement)
     match block[block.index(statement) :]:
         case [ast.Assign(value=value), ast.If(test=test), *_] if value is site.node:
-            return bool(_TESTS_RELEASE.search(site.file.text(test)))
+            return _Guards(site).test_release([test])
     return False
 
 
-def _guards(site: Site, outer: ast.AST, inner: ast.AST) -> bool:
-    def tests_release(*tests: ast.expr) -> bool:
-        return any(_TESTS_RELEASE.search(site.file.text(test)) for test in tests)
+class _Guards:
+    def __init__(self, site: Site) -> None:
+        self._file = site.file
+        self._member = getattr(getattr(site.node, "func", site.node), "attr", None)
+        self._followed: set[ast.AST] = set()
 
-    match outer:
-        case ast.Try(handlers=handlers) if inner not in outer.finalbody:
-            caught = (site.file.text(handler.type) if handler.type else "Exception" for handler in handlers)
-            if any(_CATCHES.search(names) for names in caught):
+    def cover(self, inner: ast.AST) -> bool:
+        for outer in self._file.ancestors(inner):
+            if self._guards(outer, inner):
                 return True
-        case ast.With(items=items) if any(
-            _EXPECTS.search(site.file.text(item.context_expr)) for item in items
-        ):
-            return True
-        case ast.If(test=test) | ast.IfExp(test=test) if inner is not test and tests_release(test):
-            return True
-        case ast.BoolOp(values=values) if isinstance(inner, ast.expr):
-            return tests_release(*values[: values.index(inner)])
-        case ast.FunctionDef(decorator_list=decorators) if tests_release(*decorators):
-            return True
-    # A test at the top of a file only sets a minimum, and says nothing about any one name.
-    if not isinstance(inner, ast.stmt) or isinstance(outer, ast.Module):
+            inner = outer
         return False
-    block = site.file.block_of(inner)
-    return tests_release(*filter(None, map(_exit_test, block[: block.index(inner)])))
+
+    def test_release(self, tests: Iterable[ast.AST]) -> bool:
+        return any(self._is_about_release(node) for test in tests for node in ast.walk(test))
+
+    def _guards(self, outer: ast.AST, inner: ast.AST) -> bool:
+        match outer:
+            case ast.Try(handlers=handlers) if inner not in outer.finalbody:
+                if any(handler.type is None or _is_failure(handler.type) for handler in handlers):
+                    return True
+            case ast.With(items=items) if any(_expects_failure(item.context_expr) for item in items):
+                return True
+            case ast.If(test=test) | ast.IfExp(test=test) if inner is not test and self.test_release([test]):
+                return True
+            case ast.BoolOp(values=values) if isinstance(inner, ast.expr):
+                return self.test_release(values[: values.index(inner)])
+            case ast.FunctionDef(decorator_list=decorators) if self.test_release(decorators):
+                return True
+        # A test at the top of a file only sets a minimum, and says nothing about any one name.
+        if not isinstance(inner, ast.stmt) or isinstance(outer, ast.Module):
+            return False
+        block = self._file.block_of(inner)
+        return self.test_release(filter(None, map(_exit_test, block[: block.index(inner)])))
+
+    def _is_about_release(self, node: ast.AST) -> bool:
+        match node:
+            case ast.Call(args=[subject, *rest]) if called_name(node) in _INSPECTING:
+                asked = [item.value for item in rest[:1] if isinstance(item, ast.Constant)]
+                return self._is_foreign(subject) or any(name == self._member for name in asked)
+            case ast.Name(id=name):
+                stores = [item.node for item in self._file.scopes.bindings(name, node) if not item.target]
+            case ast.Attribute(attr=name):
+                named = self._file.scopes.attributes[name]
+                stores = [item for item in named if isinstance(item.ctx, ast.Store)]
+            case _:
+                return False
+        if name in _RELEASE_NAMES or _names_release(name, self._is_foreign(node)):
+            return True
+        return any(map(self._is_set_by_release, stores))
+
+    def _is_foreign(self, node: ast.AST) -> bool:
+        """Whether a name comes from another file."""
+        while isinstance(node, ast.Attribute):
+            node = node.value
+        if not isinstance(node, ast.Name):
+            return False
+        bindings = self._file.scopes.bindings(node.id, node)
+        return not bindings or any(item.target for item in bindings)
+
+    def _is_set_by_release(self, store: ast.AST) -> bool:
+        if store in self._followed or isinstance(store, ast.arg | ast.ClassDef):
+            return False
+        self._followed.add(store)
+        statement = self._file.statement_of(store)
+        if isinstance(statement, Function):
+            values = [item.value for item in ast.walk(statement) if isinstance(item, ast.Return)]
+        else:
+            values = [getattr(statement, "value", None)]
+        return any(
+            self.cover(value) if isinstance(value, ast.Constant) else self.test_release([value])
+            for value in filter(None, values)
+        )
+
+
+def _names_release(name: str, is_foreign: bool) -> bool:
+    words = {word.lower() for word in _WORD.findall(name)}
+    if not words & _PACKAGES:
+        return is_foreign and bool(words & _OF_RELEASES)
+    is_feature = "available" in words and bool(words - _PACKAGES - {"is", "available"})
+    return is_feature or bool(words & (_OF_RELEASES | _COMPARING)) or any(map(str.isdigit, words))
+
+
+def _is_failure(caught: ast.expr) -> bool:
+    kinds = caught.elts if isinstance(caught, ast.Tuple) else [caught]
+    return any(
+        getattr(kind, "attr", None) in _FAILURES or getattr(kind, "id", None) in _FAILURES for kind in kinds
+    )
+
+
+def _expects_failure(manager: ast.expr) -> bool:
+    return called_name(manager) in _EXPECTING and any(map(_is_failure, getattr(manager, "args", ())))
 
 
 def _exit_test(statement: ast.stmt) -> ast.expr | None:

@@ -4,7 +4,8 @@ import ast
 from collections.abc import Iterator
 
 from tensorsight.rules.api.guards import is_guarded
-from tensorsight.rules.api.releases import reached
+from tensorsight.rules.api.releases import reached, surely_has
+from tensorsight.rules.api.safety import calls_only
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.rule import Fault, rule
@@ -42,11 +43,16 @@ def check(context: Context) -> Iterator[Fault]:
             continue
         if argument(call, _CHECKPOINTS[name], "use_reentrant") or any(not item.arg for item in call.keywords):
             continue
+        if _CHECKPOINTS[name] and any(isinstance(item, ast.Starred) for item in call.args):
+            continue
         site = Site(file, call)
         if reached(context, "torch", (2, 1)) and not is_guarded(site):
             change = edits.set_keyword(site, "use_reentrant", "False")
             edit = edits.set_keyword(site, "use_reentrant", "True")
-            fix = edits.fix("set_keyword", "keep the reentrant variant", edit, safety="safe")
+            is_safe = surely_has(context, "torch", (2, 1)) and calls_only(context, site.to(call.func), name)
+            fix = edits.fix(
+                "set_keyword", "keep the reentrant variant", edit, safety="safe" if is_safe else "review"
+            )
             fixes = [edits.fix("set_keyword", "pass `use_reentrant=False`", change), fix]
             message = f"`{name.rpartition('.')[2]}` needs `use_reentrant`; torch recommends False"
             yield Fault(file.span(call.func), message, "no use_reentrant", fixes=fixes)

@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
 from tensorsight.core.findings import Related
@@ -14,7 +13,8 @@ from tensorsight.static.syntax.tree import argument, called_name
 
 _MODULE_METHODS = frozenset({"eval", "train", "parameters", "named_parameters", "state_dict", "children"})
 _MOVES = frozenset({"to", "cuda", "cpu", "float", "half"})
-_ALLOWS_CLASSES = re.compile(r"safe_globals|TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD|torch\.load *=")
+_ALLOWING = frozenset({"torch.serialization.add_safe_globals", "torch.serialization.safe_globals"})
+_SWITCH = "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"
 
 
 @rule("implicit-weights-only", "hint", "source")
@@ -56,10 +56,33 @@ def check(context: Context) -> Iterator[Fault]:
                 yield Fault(
                     site.span, message, "unpickles anything", fixes=[None if use else restrict, trust]
                 )
-        elif use and not _ALLOWS_CLASSES.search(file.source.text) and not is_guarded(site):
+        elif use and not _allows_classes(context, site) and not is_guarded(site):
             message = "since torch 2.6, `torch.load` refuses a pickled model unless `weights_only=False`"
             related = [Related(use.span, "the result is used as a model here")]
             yield Fault(site.span, message, "loads tensors only", related, [trust], site.span, "error")
+
+
+def _allows_classes(context: Context, load: Site) -> bool:
+    """Whether the program lists classes to trust, turns the default back, or replaces `torch.load`."""
+    if any(name in _ALLOWING for _, _, name in context.usage.calls):
+        return True
+    for node in ast.walk(load.file.tree):
+        match node:
+            case ast.Attribute(ctx=ast.Store()) if load.file.scopes.qualified(node) == "torch.load":
+                return True
+            case ast.Subscript(slice=key, ctx=ast.Store()):
+                keys: list[ast.expr | None] = [key]
+            case ast.Call(args=[key, _]) if called_name(node) in ("setdefault", "putenv", "setenv"):
+                keys = [key]
+            case ast.Dict(keys=keys):
+                pass
+            case ast.keyword(arg=name) if name == _SWITCH:
+                return True
+            case _:
+                continue
+        if any(isinstance(key, ast.Constant) and key.value == _SWITCH for key in keys):
+            return True
+    return False
 
 
 def _use_as_module(load: Site) -> Site | None:

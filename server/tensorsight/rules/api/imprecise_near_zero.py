@@ -77,7 +77,7 @@ def _sibling(site: Site, name: str) -> tuple[str, list[Edit] | None]:
 def _fault(site: Site, better: str, text: str, imports: list[Edit] | None) -> Fault:
     fix = (
         None
-        if "#" in site.text
+        if edits.has_comment(site)
         else edits.fix("replace_call", f"use `{better}`", edits.replace(site, text), imports)
     )
     message = f"{site.quoted('this')} loses precision near zero, and `{better}` does not"

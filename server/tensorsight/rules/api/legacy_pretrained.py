@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from tensorsight.core.findings import Fix
 from tensorsight.rules.api.guards import is_guarded
-from tensorsight.rules.api.releases import reached
+from tensorsight.rules.api.releases import reached, surely_has
+from tensorsight.rules.api.safety import calls_only
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.rule import Fault, rule
@@ -24,6 +25,7 @@ _WEIGHTS = {
         ("optical_flow.raft_large", "C_T_SKHT_V2"),
         ("optical_flow.raft_small", "C_T_V2"),
         ("optical_flow.", None),
+        ("get_model", None),
         ("regnet_y_128gf", None),
         ("vit_h_14", None),
         ("", "IMAGENET1K_V1"),
@@ -64,11 +66,11 @@ def check(context: Context) -> Iterator[Fault]:
                 message = (
                     f"`{keyword.arg}` is deprecated since torchvision 0.13: use `{_KEYWORDS[keyword.arg]}`"
                 )
-                fix = _fix(site, call, keyword, name.removeprefix(_MODELS))
+                fix = _fix(context, site, call, keyword, name.removeprefix(_MODELS))
                 yield Fault(site.span, message, "deprecated", fixes=[fix])
 
 
-def _fix(site: Site, call: ast.Call, keyword: ast.keyword, builder: str) -> Fix | None:
+def _fix(context: Context, site: Site, call: ast.Call, keyword: ast.keyword, builder: str) -> Fix | None:
     old = keyword.arg or ""
     last = builder.rpartition(".")[2]
     spellings = (builder, last, f"{builder.partition('.')[0]}.{last}")
@@ -86,6 +88,11 @@ def _fix(site: Site, call: ast.Call, keyword: ast.keyword, builder: str) -> Fix 
         return None
     text = f"{_KEYWORDS[old]}={value}"
     # A variable may hold a string or a set of weights, which is more than true or false.
-    is_exact = isinstance(keyword.value, ast.Constant)
-    change = edits.replace(site, text)
+    is_exact = (
+        isinstance(keyword.value, ast.Constant)
+        and all(item.arg for item in call.keywords)
+        and surely_has(context, "torchvision", (0, 13))
+        and calls_only(context, site.to(call.func), _MODELS + builder)
+    )
+    change = None if edits.has_comment(site) else edits.replace(site, text)
     return edits.fix("set_keyword", f"write `{text}`", change, safety="safe" if is_exact else "review")

@@ -35,4 +35,4 @@ def check(context: Context) -> Iterator[Fault]:
         site, _, change, _ = use
         if reached(context, use.package, change.deprecated) and not (use.is_internal or is_guarded(site)):
             message = f"`{change.name}` is private: {use.advice}"
-            yield Fault(site.span, message, "private", fixes=[replacement_fix(use)])
+            yield Fault(site.span, message, "private", fixes=[replacement_fix(context, use)])

@@ -20,5 +20,15 @@ def reached(context: Context, package: str, release: Release | None) -> bool:
     return version is None or (version.major, version.minor) >= release
 
 
+def surely_has(context: Context, package: str, release: Release | None) -> bool:
+    """Whether the project is known to have all that a release brought. A build made ahead of it may not."""
+    version = context.version(package)
+    if version is None or release is None:
+        return False
+    return (version.major, version.minor) > release or (
+        reached(context, package, release) and not version.is_prerelease
+    )
+
+
 def title(package: str, release: Release) -> str:
     return f"{package} {release[0]}.{release[1]}"

@@ -42,6 +42,6 @@ def check(context: Context) -> Iterator[Fault]:
                 site.span,
                 f"{message}: {use.advice}",
                 "removed",
-                fixes=[replacement_fix(use)],
+                fixes=[replacement_fix(context, use)],
                 symptom=site.to(call or site.node).span,
             )

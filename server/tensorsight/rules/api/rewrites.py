@@ -3,31 +3,70 @@
 from __future__ import annotations
 
 import ast
+from string import Formatter
 
 from tensorsight.core.findings import Fix
-from tensorsight.rules.api.changes import Form
+from tensorsight.rules.api.changes import MADE_PUBLIC, Form
+from tensorsight.rules.api.releases import surely_has
+from tensorsight.rules.api.safety import (
+    always_means,
+    is_value,
+    may_be_a_value,
+    may_be_patched,
+    reaches_a_library,
+)
 from tensorsight.rules.api.uses import ApiUse
-from tensorsight.rules.context import Site
+from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.edits import Edits
 from tensorsight.rules.fixes.imports import spell
 
 
-def replacement_fix(use: ApiUse) -> Fix | None:
+def replacement_fix(context: Context, use: ApiUse) -> Fix | None:
     site, name, change, call = use
-    title = f"use `{change.replacement}`"
     if change.drop_in and isinstance(site.node, ast.alias):
-        moved = move_import(site, change.replacement + name.removeprefix(change.name))
-        return edits.fix("replace_call", title, moved, safety=change.drop_in)
-    if change.drop_in:
+        parts, safety = (
+            [move_import(site, change.replacement + name.removeprefix(change.name))],
+            change.drop_in,
+        )
+    elif change.drop_in:
         text, imports = _spell(use)
-        return edits.fix("replace_call", title, edits.replace(site, text), imports, safety=change.drop_in)
-    given = _arguments(use)
-    if call is None or given is None or "#" in site.to(call).text:
-        return None
-    form = next((form for form in change.forms if _fits(form, given)), None)
-    return form and edits.fix(
-        "replace_call", title, _rewrite(use, site.to(call), form, given), safety=form.safety
+        parts, safety = (
+            [None if edits.has_comment(site) else edits.replace(site, text), imports],
+            change.drop_in,
+        )
+    else:
+        given = _arguments(use)
+        if call is None or given is None or edits.has_comment(site.to(call)):
+            return None
+        if (form := next((form for form in change.forms if _fits(form, given)), None)) is None:
+            return None
+        parts = [_rewrite(use, site.to(call), form, given)]
+        safety = form.safety if _keeps_order(form, given) else "review"
+    if safety == "safe" and not _is_same_here(context, use):
+        safety = "review"
+    return edits.fix("replace_call", f"use `{change.replacement}`", *parts, safety=safety)
+
+
+def _is_same_here(context: Context, use: ApiUse) -> bool:
+    site, _, change, call = use
+    is_import = isinstance(site.node, ast.alias)
+    if not surely_has(context, use.package, change.deprecated or change.removed):
+        return False
+    if not is_import and not always_means(site, change.name):
+        return False
+    if may_be_patched(context, site, change.name, change.replacement):
+        return False
+    # An f-string may print its own source, and before Python 3.12 cannot hold its own kind of quote.
+    if any(isinstance(outer, ast.JoinedStr) for outer in site.file.ancestors(site.node)):
+        return False
+    # Only code that works today can tell the old object from the new, and only if they are two.
+    if use.raises(context) or change.name in MADE_PUBLIC:
+        return True
+    if not change.is_class:
+        return not (may_be_a_value(context, site, change.name) if is_import else is_value(site))
+    return not may_be_a_value(context, site, change.name) and not (
+        call and reaches_a_library(context, site.to(call))
     )
 
 
@@ -37,28 +76,31 @@ def move_import(site: Site, new_name: str) -> Edits | None:
     assert isinstance(alias, ast.alias) and isinstance(statement.node, ast.Import | ast.ImportFrom)
     local = alias.asname or alias.name
     module, _, last = new_name.rpartition(".")
-    if "." in local or "#" in statement.text:
+    if "." in local or edits.has_comment(statement):
         return None
-    moved = ast.ImportFrom(module, [ast.alias(last, None if local in (last, "*") else local)], 0)
-    others = [item for item in statement.node.names if item is not alias]
-    if not others:
-        return edits.replace(statement, ast.unparse(moved))
-    if (indent := edits.indentation(site)) is None:
+    # `import a as a` tells a type checker that the name is exported.
+    is_plain = local in (last, "*") and alias.asname != alias.name
+    moved = ast.ImportFrom(module, [ast.alias(last, None if is_plain else local)], 0)
+    old, indent = statement.node, edits.indentation(site)
+    at = old.names.index(alias)
+    before, after = old.names[:at], old.names[at + 1 :]
+    # Modules must load in the same order.
+    lines: list[ast.Import | ast.ImportFrom] = (
+        [ast.Import(before), moved, ast.Import(after)]
+        if isinstance(old, ast.Import)
+        else [ast.ImportFrom(old.module, before + after, old.level), moved]
+    )
+    if indent is None and (before or after):
         return None
-    old = statement.node
-    kept = (
-        ast.Import(others) if isinstance(old, ast.Import) else ast.ImportFrom(old.module, others, old.level)
-    )
-    return edits.replace(
-        statement, f"{ast.unparse(kept)}{site.file.source.newline}{indent}{ast.unparse(moved)}"
-    )
+    texts = (ast.unparse(line) for line in lines if line.names)
+    return edits.replace(statement, f"{site.file.source.newline}{indent}".join(texts))
 
 
 def _spell(use: ApiUse) -> tuple[str, Edits | None]:
     site, _, change, _ = use
     module, _, last = change.replacement.rpartition(".")
     if isinstance(site.node, ast.Attribute) and module == change.name.rpartition(".")[0]:
-        return f"{site.to(site.node.value).text}.{last}", []
+        return f"{edits.atom(site.to(site.node.value))}.{last}", []
     return spell(site, change.replacement)
 
 
@@ -76,7 +118,9 @@ def _arguments(use: ApiUse) -> dict[str, ast.expr] | None:
     if len(given) < len(positional):
         return None
     given.update((keyword.arg or "", keyword.value) for keyword in call.keywords)
-    is_plain = not any(isinstance(item, ast.Starred | ast.NamedExpr) for item in given.values())
+    is_plain = not any(
+        isinstance(item, ast.Starred | ast.NamedExpr | ast.Yield | ast.YieldFrom) for item in given.values()
+    )
     return given if is_plain else None
 
 
@@ -91,6 +135,15 @@ def _fits(form: Form, given: dict[str, ast.expr]) -> bool:
     return all(
         name in given and literal in ("", ast.unparse(given[name])) for name, literal in wanted.items()
     )
+
+
+def _keeps_order(form: Form, given: dict[str, ast.expr]) -> bool:
+    """Whether the new call evaluates each argument once, and in the same order."""
+    rest = [name for name in given if name not in _wanted(form)]
+    fields = (field.removesuffix("_") for _, field, _, _ in Formatter().parse(form.template) if field)
+    written = [name for field in fields for name in (rest if field == "rest" else [field])]
+    computed = [name for name, node in given.items() if not isinstance(node, ast.Constant)]
+    return [name for name in written if name in computed] == computed
 
 
 def _rewrite(use: ApiUse, call: Site, form: Form, given: dict[str, ast.expr]) -> Edits | None:

@@ -1,9 +1,11 @@
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
+from tensorsight.core.findings import Fix
 from tensorsight.core.ops import COPIES
-from tensorsight.rules.context import Context
+from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries.failures import failures_of, symptom
 from tensorsight.rules.queries.places import gradient_mode_at
@@ -49,12 +51,27 @@ def check(context: Context) -> Iterator[Fault]:
         if made is None or call.inference:
             continue
         mode = gradient_mode_at(context, made.stack, "inference_mode")
-        title = "use `no_grad` instead"
         yield Fault(
             mode.span if mode else made.stack[0],
             f"{context.name_of(made)} is made under `inference_mode`, and then used in training",
             "its tensors cannot be trained with",
             [note(made.stack, "made here"), fails_here(failure)],
-            [mode and edits.fix("set_mode", title, edits.rename(mode, "no_grad"), safety="safe")],
+            [mode and _use_no_grad(mode)],
             symptom(failure),
         )
+
+
+def _use_no_grad(mode: Site) -> Fix | None:
+    named = getattr(mode.node, "func", mode.node)
+    removal: edits.Edits | None = []
+    match mode.node:
+        case ast.Call(args=[ast.Constant(value=True) as flag], keywords=[]):
+            removal = edits.remove_argument(mode, flag)
+        case ast.Call(args=[], keywords=[ast.keyword(value=ast.Constant(value=True)) as keyword]):
+            removal = edits.remove_argument(mode, keyword)
+        # `no_grad` takes no switch.
+        case ast.Call(args=[_, *_]) | ast.Call(keywords=[_, *_]):
+            return None
+    is_certain = (mode.file.scopes.qualified(named) or "").startswith("torch.")
+    changes = edits.rename(mode, "no_grad") or None, removal
+    return edits.fix("set_mode", "use `no_grad` instead", *changes, safety="safe" if is_certain else "review")

@@ -6,8 +6,10 @@ import ast
 from collections.abc import Iterable
 
 from tensorsight.core.findings import Fix, FixKind, Resize, Safety
+from tensorsight.core.lexing import skeleton
 from tensorsight.core.source import Edit, Span
 from tensorsight.rules.context import Site
+from tensorsight.rules.fixes.imports import added_name, is_under, spell
 
 Edits = list[Edit]
 
@@ -25,8 +27,12 @@ def fix(
     """A fix, or None if one of its parts could not be made."""
     if any(part is None for part in parts):
         return None
-    edits = tuple(dict.fromkeys(edit for part in parts for edit in part or ()))
-    return Fix(kind, title, edits, safety, subject=subject, resize=resize)
+    edits = dict.fromkeys(edit for part in parts for edit in part or ())
+    # An import goes above whatever else is inserted in its place.
+    first = [
+        edit for edit in edits if added_name(edit) and sum(edit.span == at.span.start for at in edits) > 1
+    ]
+    return Fix(kind, title, tuple(dict.fromkeys([*first, *edits])), safety, subject=subject, resize=resize)
 
 
 def combined(kind: FixKind, title: str, *fixes: Fix | None) -> Fix | None:
@@ -35,6 +41,11 @@ def combined(kind: FixKind, title: str, *fixes: Fix | None) -> Fix | None:
 
 def replace(site: Site, text: str) -> Edits:
     return [Edit(site.span, text)]
+
+
+def has_comment(site: Site) -> bool:
+    """Whether writing this anew would drop a comment."""
+    return any(line.endswith("#") for line in skeleton(site.text))
 
 
 def wrap(site: Site, before: str, after: str) -> Edits:
@@ -65,12 +76,23 @@ def operate(site: Site, suffix: str) -> Edits:
 
 
 def rename(site: Site, name: str) -> Edits:
-    """Change the last name of an attribute, or of what a call calls."""
+    """Change the last name of an attribute, or of what a call calls, to another of the same owner.
+
+    There are no edits if that cannot be written here, and a fix without edits is not offered.
+    """
     node = site.node.func if isinstance(site.node, ast.Call) else site.node
     span = site.file.span(node)
     if isinstance(node, ast.Attribute):
-        span = span._replace(line=span.end_line, column=span.end_column - len(node.attr))
-    return [Edit(span, name)]
+        return [Edit(span._replace(line=span.end_line, column=span.end_column - len(node.attr)), name)]
+    scopes = site.file.scopes
+    if isinstance(node, ast.Name) and not scopes.bindings(node.id, node):
+        # The star import that brought the old name brings the new one.
+        return [] if scopes.bindings(name, node) else [Edit(span, name)]
+    home = (scopes.qualified(node) or "").rpartition(".")[0]
+    if not is_under(home, "torch"):
+        return []
+    text, imports = spell(site.to(node), f"{home}.{name}")
+    return [] if imports is None else [Edit(span, text), *imports]
 
 
 def set_keyword(site: Site, name: str, value: str) -> Edits | None:

@@ -11,14 +11,16 @@ from typing import cast
 
 from tensorsight.core.source import Source, Span
 from tensorsight.static.syntax.parsing import parse
+from tensorsight.static.syntax.scopes import Scopes, names_bound_by
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 _ATTRIBUTE_WRITE = re.compile(
-    r"self\.(\w+)(?=(?:\[[^\n]*\]|:[^=\n]+|(?:, *[\w.]+)*\)?) *[-+*/|&]?=[^=]"
+    r"self\.\w+(?=(?:\[[^\n]*\]|:[^=\n]+|(?:, *[\w.]+)*\)?) *[-+*/|&]?=[^=]"
     r"|\.(?:append|extend|insert|pop|update|add))"
-    r"|register_(?:buffer|parameter)\(\s*[\"'](\w+)"
+    r"|register_(?:buffer|parameter)\(\s*[\"']"
 )
+_GLOBAL = re.compile(r"global\b")
 
 
 class ParsedFile:
@@ -91,16 +93,12 @@ class ParsedFile:
     @cached_property
     def imports(self) -> dict[str, str]:
         """What each name that is imported at the top level stands for."""
-        names = {}
-        for statement in top_level(self.tree.body):
-            if isinstance(statement, ast.Import):
-                for alias in statement.names:
-                    top = alias.name.partition(".")[0]
-                    names[alias.asname or top] = alias.name if alias.asname else top
-            elif isinstance(statement, ast.ImportFrom):
-                module = "." * statement.level + (f"{statement.module}." if statement.module else "")
-                names.update((alias.asname or alias.name, module + alias.name) for alias in statement.names)
-        return names
+        found = (item for item in top_level(self.tree.body) if isinstance(item, ast.Import | ast.ImportFrom))
+        return dict(pair for statement in found for pair in names_bound_by(statement))
+
+    @cached_property
+    def scopes(self) -> Scopes:
+        return Scopes(self.source, self.tree)
 
     @cached_property
     def binders(self) -> dict[str, list[ast.stmt]]:
@@ -114,7 +112,8 @@ class ParsedFile:
 
     @cached_property
     def declared_global(self) -> set[str]:
-        return set(re.findall(r"\w+", " ".join(re.findall(r"global ([\w, ]+)", self.source.text))))
+        found = self._nodes_matching(_GLOBAL, 1, len(self.source.lines))
+        return {name for node in found if isinstance(node, ast.Global) for name in node.names}
 
     def has_keyword(self, word: str, node: ast.AST) -> bool:
         """Whether a keyword stands in a node, after its first line. Much cheaper than a walk."""
@@ -129,13 +128,19 @@ class ParsedFile:
         """The attributes of `self` that a class assigns or fills outside its `__init__`."""
         if cls not in self._reassigned:
             methods = [item for item in cls.body if isinstance(item, Function) and item.name != "__init__"]
-            text = "".join(
-                line for item in methods for line in self.source.lines[item.lineno : item.end_lineno]
-            )
-            self._reassigned[cls] = {
-                name for match in _ATTRIBUTE_WRITE.findall(text) for name in match if name
-            }
+            names = self._reassigned[cls] = set()
+            for method in methods:
+                for node in self._nodes_matching(_ATTRIBUTE_WRITE, method.lineno + 1, method.end_lineno or 0):
+                    match node:
+                        case ast.Attribute(attr=name) | ast.Call(args=[ast.Constant(value=str(name)), *_]):
+                            names.add(name)
         return self._reassigned[cls]
+
+    def _nodes_matching(self, pattern: re.Pattern[str], first: int, last: int) -> Iterator[ast.AST | None]:
+        """Cheaper than a walk: the text proposes places, and the tree says what stands there."""
+        start, end = self.source.offsets_of(Span(self.path, first, 1, last + 1, 1))
+        for match in pattern.finditer(self.source.text, start, end):
+            yield self.at(self.source.span_of(*match.span()))
 
     @cached_property
     def _parents(self) -> dict[ast.AST, ast.AST]:
@@ -184,7 +189,7 @@ def _bound_by(statement: ast.stmt) -> list[str]:
     if isinstance(statement, Function | ast.ClassDef):
         return [statement.name]
     if isinstance(statement, ast.Import | ast.ImportFrom):
-        return [alias.asname or alias.name.partition(".")[0] for alias in statement.names]
+        return [name for name, _ in names_bound_by(statement)]
     targets = getattr(statement, "targets", None) or [getattr(statement, "target", None)]
     parts = [part for target in targets for part in getattr(target, "elts", [target])]
     return [part.id for part in parts if isinstance(part, ast.Name)]

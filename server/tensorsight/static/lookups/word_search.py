@@ -1,0 +1,81 @@
+"""Proposes the files of a project that are worth parsing for a name: those that have the word at all."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+
+from tensorsight.core.files import UnreadableSource, read_source
+from tensorsight.core.roots import root_of
+from tensorsight.static.workspace import Workspace
+
+MOST_ENTRIES = 10_000
+_MOST_IN_A_FOLDER = 4000
+_SKIPPED_FOLDERS = frozenset({"__pycache__", "node_modules", "site-packages"})
+_ENVIRONMENT_MARKERS = frozenset({"pyvenv.cfg", "conda-meta"})
+
+
+def project_files(workspace: Workspace, path: str) -> list[str] | None:
+    """The scripts and notebooks of a file's project, or None if it is too large to search."""
+    root = str(root_of(Path(path).parent))
+    files = [path, *(other for other in workspace.buffers if other.startswith(os.path.join(root, "")))]
+    folders = [root]
+    for folder in folders:
+        own, inner = _entries(folder, _stamp(folder))
+        files += own
+        folders += inner
+        if len(files) + len(folders) > MOST_ENTRIES:
+            return None
+    return list(dict.fromkeys(files))
+
+
+def files_with(word: str, workspace: Workspace, paths: Iterable[str]) -> list[str]:
+    buffers = workspace.buffers
+    return [
+        path
+        for path in paths
+        if (_has(buffers[path].text, word) if path in buffers else _saved_has(path, _stamp(path), word))
+    ]
+
+
+def _has(text: str, word: str) -> bool:
+    return bool(re.search(rf"{word}\b(?<!\w{word})", text))
+
+
+@lru_cache(maxsize=2**16)
+def _saved_has(path: str, stamp: tuple[int, int], word: str) -> bool:
+    try:
+        return _has(read_source(path).text, word)
+    except UnreadableSource:
+        return False
+
+
+def _stamp(path: str) -> tuple[int, int]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return 0, 0
+    return status.st_mtime_ns, status.st_size
+
+
+@lru_cache(maxsize=MOST_ENTRIES)
+def _entries(folder: str, stamp: tuple[int, int]) -> tuple[list[str], list[str]]:
+    """A data set's folder is not read to its end."""
+    try:
+        with os.scandir(folder) as listing:
+            entries = list(islice(listing, _MOST_IN_A_FOLDER))
+    except OSError:
+        return [], []
+    if any(entry.name in _ENVIRONMENT_MARKERS for entry in entries):
+        return [], []
+    kept = [
+        entry for entry in entries if entry.name not in _SKIPPED_FOLDERS and not entry.name.startswith(".")
+    ]
+    return (
+        [entry.path for entry in kept if entry.name.lower().endswith((".py", ".ipynb"))],
+        [entry.path for entry in kept if entry.is_dir(follow_symlinks=False)],
+    )
