@@ -45,7 +45,8 @@ $(OLDEST):
 # The worker on a newer torch, beside the libraries that .venv lacks. A missing one is a failure.
 test-libraries: libraries
 	PYTHONPATH=$(abspath server) TENSORSIGHT_TEST_PYTHON=$(abspath $(LIBRARIES))/bin/python \
-		$(LIBRARIES)/bin/python -m pytest $(IN_PARALLEL) --no-skips tests/worker tests/rules/test_api.py tests/parity
+		$(LIBRARIES)/bin/python -m pytest $(IN_PARALLEL) --no-skips tests/worker tests/rules/test_api.py tests/parity \
+		tests/reliability/test_safe_fixes.py
 
 libraries: $(LIBRARIES)/.installed
 

@@ -1,5 +1,6 @@
 import importlib
 import importlib.metadata
+import inspect
 import warnings
 
 import pytest
@@ -8,6 +9,7 @@ from packaging.version import Version
 
 from tensorsight.rules.api.changes import CHANGES, MADE_PUBLIC
 from tensorsight.rules.api.releases import package_of
+from tensorsight.static.lookups import word_search
 from tests.programs import PRELUDE
 
 RULES = [
@@ -245,3 +247,130 @@ def test_a_package_may_use_its_own_old_and_private_names(bench):
     bench.write("", "torch/version.py", prelude="")
     assert len(bench.engine.check(bench.write(code))) == 2
     assert bench.engine.check(bench.write(code, "torch/overrides.py")) == []
+
+
+@pytest.mark.parametrize(
+    "guard",
+    [
+        "if conversion:",
+        "if self.has_bias and new_shape:",
+        "if mode == 'legacy version':",
+        "if (ready  # hasattr\n        and steady):",
+        "if hasattr(self, 'bias') or getattr(self, 'scale', None):",
+        "if self.version == 2:",
+        "if x.dtype == torch.float32:",
+        "with open('raises.txt'):",
+        "with contextlib.suppress(KeyError):",
+    ],
+)
+def test_a_word_is_no_guard(check, guard):
+    code = f"def f(self, x, new_shape):\n    {guard}\n        torch.rfft(x, 1)"
+    assert verdicts(check(code)) == [("removed-api", "error")]
+
+
+@pytest.mark.parametrize(
+    ("head", "test"),
+    [
+        ("ancient = torch.__version__ < '1.8'", "ancient"),
+        ("def ancient():\n    return not hasattr(torch, 'linalg')", "ancient()"),
+        (
+            "try:\n    import torch.fft\n    modern = True\nexcept ImportError:\n    modern = False",
+            "not modern",
+        ),
+        ("def prepare(self):\n    self.ancient = torch.__version__ < '1.8'", "self.ancient"),
+        ("from compat import HAS_FFT", "not HAS_FFT"),
+        ("", "hasattr(x, 'rfft')"),
+    ],
+)
+def test_a_guard_is_followed_to_its_test(check, head, test):
+    assert check(f"{head}\ndef f(self, x):\n    if {test}:\n        torch.rfft(x, 1)") == []
+
+
+@pytest.mark.parametrize(
+    ("line", "is_allowed"),
+    [
+        ("# torch.serialization.add_safe_globals([nn.ReLU])", False),
+        ("unsafe_globals = 'set TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD, or torch.load = other'", False),
+        ("from torch.serialization import add_safe_globals as allow\nallow([nn.ReLU])", True),
+        ("import os\nos.environ['TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD'] = '1'", True),
+        ("import torch as th\nth.load = patched", True),
+    ],
+)
+def test_only_code_allows_a_pickled_model(check, line, is_allowed):
+    assert len(check(f"{line}\ntorch.load('a.pt').eval()", torch="2.6.0")) == (not is_allowed)
+
+
+def test_a_hash_in_a_string_is_no_comment(bench, check):
+    [finding] = check("torch.log(1 + columns['#'])")
+    assert bench.fixed(finding).endswith("torch.log1p(columns['#'])")
+
+
+SCALER = "from torch.cuda.amp import GradScaler as Scaler\nscaler = Scaler()"
+
+
+@pytest.mark.parametrize(
+    ("code", "other", "safety"),
+    [
+        (SCALER, "from main import Scaler\nScaler()  # isinstance(scaler, Scaler)", "safe"),
+        (SCALER, "from main import Scaler as Kind, scaler\nassert isinstance(scaler, Kind)", "review"),
+        (SCALER, "from main import *\nclass Mine(Scaler): pass", "review"),
+        (SCALER, "import torch\ndef step(scaler: torch.cuda.amp.GradScaler): pass", "review"),
+        (SCALER, "import main\nmain.Scaler = Fake", "review"),
+        (f"{SCALER}\nimport ignite\nignite.train(scaler=scaler)", "", "review"),
+        ("F.upsample(x)", "def f(self):\n    self.upsample = self.interpolate = None", "safe"),
+        ("F.upsample(x)", "from torch.nn import functional\nfunctional.upsample = mine", "review"),
+        ("F.upsample(x)", "import torch\nsetattr(torch.nn.functional, 'interpolate', mine)", "review"),
+        ("from torch import ger", "import main\nassert op is main.ger", "review"),
+        ("from helpers import *\nF.upsample(x)", "", "review"),
+        (
+            "from other import upsample_nearest\nupsample_nearest(x)",
+            "from torch.nn.functional import upsample_nearest",
+            "review",
+        ),
+        ("def f(a):\n    return a.cholesky()\nf(torch.eye(2))", "", "review"),
+        ("print(f'{torch.ger(a, b)=}')", "", "review"),
+        ("torch.library.impl_abstract(qualname='a::b')", "", "review"),
+    ],
+)
+def test_the_rest_of_the_project_decides_what_is_safe(bench, check, code, other, safety):
+    bench.write(other, "other.py", prelude="")
+    [finding] = [item for item in check(code, torch="2.13.0") if item.fixes]
+    assert finding.fixes[0].safety == safety
+
+
+def test_nothing_is_safe_in_a_project_that_is_too_large_to_search(bench, check, monkeypatch):
+    monkeypatch.setattr(word_search, "MOST_ENTRIES", 1)
+    assert check(SCALER, torch="2.13.0")[0].fixes[0].safety == "review"
+
+
+@pytest.mark.parametrize(
+    ("version", "safety"),
+    [
+        ({"torch": "2.4.0"}, "safe"),
+        ({"torch": "2.5.0a0"}, "safe"),
+        ({"torch": "2.4.0a0"}, "review"),
+        ({}, "review"),
+    ],
+)
+def test_a_safe_replacement_is_known_to_exist(check, version, safety):
+    assert check("torch.cuda.amp.custom_fwd(cast_inputs=None)", **version)[0].fixes[0].safety == safety
+
+
+def test_imports_keep_their_order(bench, check):
+    [finding] = check("import prepare, torchvision.models as models, net")
+    assert bench.fixed(finding).endswith("import prepare\nfrom torchvision import models\nimport net")
+
+
+def test_pretrained_becomes_the_weights_that_it_stood_for(bench, check):
+    models = pytest.importorskip("torchvision.models")
+    calls, expected = [], []
+    for builder in map(models.get_model_builder, models.list_models()):
+        legacy = inspect.getclosurevars(builder.__wrapped__).nonlocals["weights"]
+        for new, (old, weights) in legacy.items():
+            calls.append(f"{builder.__module__}.{builder.__name__}({old}=True)")
+            chosen = weights({old: True}) if callable(weights) else weights
+            expected.append(chosen and f'{new}="{chosen.name}"')
+    findings = check("\n".join(["import torchvision", *calls]))
+    written = [item.fixes[0].edits[0].text if item.fixes else None for item in findings]
+    assert all(ours in (theirs, None) for ours, theirs in zip(written, expected, strict=True))
+    assert written.count(None) < len(written) // 5
