@@ -28,7 +28,7 @@ test: $(INSTALLED)
 QUICK := tests/core tests/engine tests/static tests/rules tests/test_docs.py \
 	$(addprefix tests/worker/test_,$(addsuffix .py,classes distributed gpu recording standins)) \
 	tests/surface/test_formats.py::test_json_of_check tests/surface/test_lsp.py::test_diagnostics_and_requests
-SLOW := static/test_against_traces rules/test_blame rules/test_examples rules/test_planted
+SLOW := static/test_against_traces rules/test_blame rules/test_examples rules/test_planted rules/test_safe_fixes
 
 test-quick: $(INSTALLED)
 	$(PYTEST) -q -rfE $(QUICK) $(SLOW:%=--ignore tests/%.py)
@@ -46,7 +46,7 @@ $(OLDEST):
 test-libraries: libraries
 	PYTHONPATH=$(abspath server) TENSORSIGHT_TEST_PYTHON=$(abspath $(LIBRARIES))/bin/python \
 		$(LIBRARIES)/bin/python -m pytest $(IN_PARALLEL) --no-skips tests/worker tests/rules/test_api.py tests/parity \
-		tests/reliability/test_safe_fixes.py
+		tests/rules/test_safe_fixes.py
 
 libraries: $(LIBRARIES)/.installed
 

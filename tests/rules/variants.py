@@ -83,7 +83,8 @@ CLASS_REUSES = (
 )
 
 
-def variant(example, random):
+def variant(example, random, works):
+    """Only an example that `works` before the fix can depend on which object its name is."""
     module, _, last = example.name.rpartition(".")
     package, _, inner = module.rpartition(".")
     spellings = [(f"from {module} import {last}", last), (f"from {module} import {last} as old", "old")]
@@ -109,7 +110,7 @@ def variant(example, random):
         setup=setup,
         value=value,
     )
-    if example.value.startswith("{f}(") and not example.mended and not setup and random.random() < 0.35:
+    if works and example.value.startswith("{f}(") and not setup and random.random() < 0.35:
         reuse = random.choice(CLASS_REUSES if last[0].isupper() else REUSES)
         body += "\n" + fill(
             reuse, f=f, value=value, name=example.name, indirect=example.value.format(f="given")

@@ -14,7 +14,7 @@ from tensorsight.cli.main import main
 from tensorsight.rules.api.changes import CHANGES, MADE_PUBLIC
 from tensorsight.rules.registry import rules_by_name
 from tests.reliability.support import seeded
-from tests.reliability.variants import Example, variant
+from tests.rules.variants import Example, variant
 
 VARIANTS = 20
 TABLE = CHANGES | MADE_PUBLIC
@@ -90,7 +90,7 @@ EXAMPLES = [
     Example("implicit-use-reentrant", "torch.utils.checkpoint.checkpoint", "{f}(cube, seen(trained()))"),
     Example("implicit-use-reentrant", "torch.utils.checkpoint.checkpoint_sequential", "{f}([cube], 1, ROW)"),
     Example("legacy-pretrained", "torchvision.models.squeezenet1_1", "{f}(pretrained=False).num_classes"),
-    Example("redundant-import-alias", "torchvision.transforms.Resize", "{f}(4)(IMAGE)"),
+    Example("redundant-import-alias", "torchvision.transforms.Resize", "list({f}(4)(IMAGE))"),
     Example("unused-ignore", "torch.nn.ReLU", "{f}()(x)", "x = ROW  # tensorsight: ignore[removed-api]"),
     Example("unused-ignore", "torch.nn.ReLU", "{f}()(x)", "x = ROW \\\n# tensorsight: ignore[none]\n(x)"),
     Example("unmarked-integer-output", "torch.autograd.Function", "Best.apply(trained())", FUNCTION),
@@ -189,7 +189,10 @@ def is_removed(change):
 def test_a_fixed_program_prints_the_same(example, tmp_path, monkeypatch):
     pytest.importorskip(example.name.partition(".")[0])
     random = seeded("safe fixes", *example)
-    programs = {tmp_path / str(number) / "main.py": variant(example, random) for number in range(VARIANTS)}
+    works = not example.mended and not is_removed(TABLE.get(example.name))
+    programs = {
+        tmp_path / str(number) / "main.py": variant(example, random, works) for number in range(VARIANTS)
+    }
     for path, code in programs.items():
         path.parent.mkdir()
         (path.parent / "setup.cfg").touch()
