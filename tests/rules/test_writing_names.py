@@ -67,6 +67,7 @@ def test_an_alias_is_used_where_it_is_seen(code):
         "class A:\n    F = 1\n    x = [_ for _ in HERE]",
         "{k: HERE for k, F in y}",
         "del F\nHERE",
+        "F = None\nif F is None: HERE",
         "import torchvision.transforms.functional as F\nHERE",
         "from helpers import *\nHERE",
     ],

@@ -56,6 +56,7 @@ class Scopes:
         self._module = _Scope(tree, None)
         self._places: dict[ast.AST, _Place] = {}
         self._set_to_none: set[ast.AST] = set()
+        self._with_member: set[ast.AST] = set()
         self._index(tree)
 
     def bindings(self, name: str, at: ast.AST) -> list[Binding]:
@@ -80,11 +81,12 @@ class Scopes:
     def is_bound(self, name: str, at: ast.AST) -> bool:
         """Whether an import has certainly bound the name by now, or the code here already depends on that."""
         owner = self._owner(name, self._places[at].scope)
-        imports = (item.node for item in self.bindings(name, at) if item.target)
-        reads = (read for read in self.reads.get(name, ()) if self._covers(read, at))
-        return any(self.precedes(node, at) for node in imports) or any(
-            self._owner(name, self._places[read].scope) is owner for read in reads
-        )
+        found = self.bindings(name, at)
+        if all(item.target for item in found) and any(self.precedes(item.node, at) for item in found):
+            return True
+        # `torch.ones` fails without torch, and `torch is None` does not.
+        reads = (read for read in self.reads.get(name, ()) if read in self._with_member and self._covers(read, at))
+        return any(self._owner(name, self._places[read].scope) is owner for read in reads)
 
     def is_free(self, name: str, at: ast.AST, target: str | None = None) -> bool:
         """Whether a statement before this one may bind the name, and change the meaning of no other code.
@@ -158,6 +160,7 @@ class Scopes:
             match node:
                 case ast.Attribute():
                     self.attributes[node.attr].append(node)
+                    self._with_member.add(node.value)
                 case ast.Import() | ast.ImportFrom():
                     self.imports.append(node)
                 case ast.Global() | ast.Nonlocal():
