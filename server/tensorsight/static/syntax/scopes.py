@@ -85,7 +85,9 @@ class Scopes:
         if all(item.target for item in found) and any(self.precedes(item.node, at) for item in found):
             return True
         # `torch.ones` fails without torch, and `torch is None` does not.
-        reads = (read for read in self.reads.get(name, ()) if read in self._with_member and self._covers(read, at))
+        reads = (
+            read for read in self.reads.get(name, ()) if read in self._with_member and self._covers(read, at)
+        )
         return any(self._owner(name, self._places[read].scope) is owner for read in reads)
 
     def is_free(self, name: str, at: ast.AST, target: str | None = None) -> bool:
