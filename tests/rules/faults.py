@@ -37,12 +37,12 @@ class Fault:
             assert finding.fixes == ()
             return
         fixed = bench.fixed(finding)
-        assert self.fix in fixed
+        assert self.fix in MARK.sub("", fixed)
         assert finding.fixes[0].verified == (finding.origin == "trace")
         self._assert_quiet(bench, fixed.removeprefix(PRELUDE))
 
     def assert_near_miss_is_quiet(self, bench):
-        code, (old, new) = unmarked(self.code), self.near_miss
+        code, (old, new) = textwrap.dedent(self.code), self.near_miss
         assert code.count(old) == 1
         self._assert_quiet(bench, code.replace(old, new))
 
@@ -53,7 +53,7 @@ class Fault:
     def _findings(self, bench, origin, code):
         # A severity turns an optional rule on, and sets a hint apart from the others.
         bench.configure(device="simulated", severity={self.rule: "warning"})
-        path = bench.write(unmarked(code))
+        path = bench.write(code)
         if origin == "static":
             findings, skipped = bench.engine.check_all([path])
             assert not skipped and not bench.engine.problems(path)
@@ -62,11 +62,6 @@ class Fault:
         findings = [item for item in report.findings if item.severity != "hint"]
         assert findings or report.trace.status == "complete", report.reason
         return findings
-
-
-def unmarked(code):
-    """Some rules stay quiet if the text has a word of their own name, such as `seed`, even in a comment."""
-    return MARK.sub("", textwrap.dedent(code))
 
 
 def marked_line(code, rule):

@@ -31,6 +31,11 @@ FAULTS = {
     "clip while scaled": loop(
         *SCALED, f"{CLIP}  # <- training-order", "scaler.step(optimizer)", "scaler.update()", before=SCALER
     ),
+    "clipped and never stepped": loop(CLEAR, STEP, f"{BACKWARD}  # <- missing-step", CLIP),
+    "step commented out": loop(CLEAR, STEP, f"{BACKWARD}  # <- missing-step", f"# {UPDATE}"),
+    "backward commented out": loop(CLEAR, STEP, f"# {BACKWARD}", f"{UPDATE}  # <- missing-backward"),
+    "result dropped by a conditional": "y.unsqueeze(1) if y.dim() == 1 else y  # <- discarded-result",
+    "result dropped with a flag": "x.to(torch.half, non_blocking=True)  # <- discarded-result",
     "cleared only once": loop(STEP, f"{BACKWARD}  # <- missing-zero-grad", UPDATE, before=CLEAR),
     "left in eval mode": loop(*TRAIN, "model.eval()  # <- wrong-mode", EVALUATE),
     "list of losses": loop(*TRAIN, "history.append(loss)  # <- graph-kept", before="history = []"),
@@ -99,6 +104,12 @@ CORRECT = {
     + "\ntotal.backward()",
     "straight-through": loop(CLEAR, STEP, "loss = loss - loss.detach() + 1", BACKWARD, UPDATE),
     "zeroed in place": loop(STEP, BACKWARD, UPDATE, "for p in model.parameters():\n    p.grad.data.zero_()"),
+    "updated by hand": loop(
+        CLEAR, STEP, BACKWARD, CLIP, "for p in model.parameters():\n    p.data.sub_(0.1 * p.grad)"
+    ),
+    "activated in place": "F.relu(x, True)\nF.dropout(x, 0.5, inplace=True)",
+    "result tested": "x[0, 0].abs() and print('not zero')",
+    "modules moved in a comprehension": "[layer.to('cpu') for layer in model]",
     "pairwise": "gaps = (model(x)[:, 0][:, None] - y).abs().mean()",
     "module moved in place": "model.to('cpu')\nmodel.float()",
     "caught failure": "try:\n    model(torch.ones(2, 9))\nexcept RuntimeError:\n    pass",
@@ -116,6 +127,23 @@ def test_a_fault_is_found_both_ways_and_its_fix_works(bench, case):
 @pytest.mark.parametrize("case", CORRECT)
 def test_correct_code_is_quiet_both_ways(bench, case):
     assert bench.checked(SETUP + CORRECT[case]) == bench.traced(SETUP + CORRECT[case]) == []
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "x.dim() == 2 and x.unsqueeze(0)",
+        "x.dim() == 3 or x.unsqueeze(0)",
+        "print(x.shape), x.unsqueeze(0)",
+        "[row.unsqueeze(0) for row in (x, x)]",
+        "{name: x.unsqueeze(0) for name in 'ab'}",
+        "None if x.dim() == 3 else (x.unsqueeze(0), 1)",
+    ],
+)
+def test_a_result_is_thrown_away_inside_an_expression(bench, statement):
+    code = f"{SETUP}{statement}  # <- discarded-result"
+    (inferred,), (observed,) = bench.checked(code), bench.traced(code)
+    assert (observed.origin, inferred.fixes, observed.fixes) == ("trace", (), ())
 
 
 LOOK_ALIKES = {

@@ -1,7 +1,9 @@
+import textwrap
+
 import pytest
 
 from tensorsight.engine.catalogue import all_rules
-from tests.rules.faults import marked_line, unmarked
+from tests.rules.faults import MARK, marked_line
 
 EVALUATION = """
     def accuracy(model, loader):
@@ -104,7 +106,7 @@ EXCUSED = [
 
 def findings(bench, rule, code, **options):
     bench.configure(select=[rule])
-    return bench.engine.check(bench.write(unmarked(code), **options))
+    return bench.engine.check(bench.write(code, **options))
 
 
 @pytest.mark.parametrize("rule", FAULTY)
@@ -114,13 +116,13 @@ def test_found_once_and_fixed(bench, rule):
     assert finding.span.line == marked_line(code, rule)
     fixed = bench.fixed(finding)
     compile(fixed, "main.py", "exec")
-    assert line in map(str.strip, fixed.splitlines())
+    assert line in map(str.strip, MARK.sub("", fixed).splitlines())
     assert findings(bench, rule, fixed, prelude="") == []
 
 
 @pytest.mark.parametrize(("rule", "old", "new"), EXCUSED)
 def test_quiet(bench, rule, old, new):
-    code = unmarked(FAULTY[rule][0])
+    code = textwrap.dedent(FAULTY[rule][0])
     assert old in code
     assert findings(bench, rule, code.replace(old, new)) == []
 
@@ -128,4 +130,4 @@ def test_quiet(bench, rule, old, new):
 def test_opinions_are_off_by_default(bench):
     opinions = {rule.name for rule in all_rules() if rule.optional} & FAULTY.keys()
     assert opinions == {"host-sync-in-loop", "loader-without-workers", "repeated-transfer", "unseeded-run"}
-    assert not opinions & {finding.rule for finding in bench.engine.check(bench.write(unmarked(TRAINING)))}
+    assert not opinions & {finding.rule for finding in bench.engine.check(bench.write(TRAINING))}

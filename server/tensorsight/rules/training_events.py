@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from functools import cached_property
 
 from tensorsight.core.evidence import Event, EventKind, Evidence, Node
@@ -27,9 +27,9 @@ class Training:
         return list(dict.fromkeys(node for event in self.of_kind("backward") for node in event.nodes))
 
     @cached_property
-    def trained(self) -> set[Node]:
-        """The nodes that some backward reaches."""
-        return set(_joined(self.roots).gradient_path())
+    def trained(self) -> Set[Node]:
+        """The nodes that some backward reaches, in the same order on every run."""
+        return dict.fromkeys(_joined(self.roots).gradient_path()).keys()
 
     @cached_property
     def before_loss(self) -> set[Node]:

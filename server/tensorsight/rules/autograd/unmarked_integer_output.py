@@ -7,6 +7,7 @@ from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries import numbers
 from tensorsight.rules.queries.functions import function_classes, parts_of, returns_of
+from tensorsight.rules.queries.names import identifiers
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import called_name
 
@@ -49,7 +50,7 @@ def check(context: Context) -> Iterator[Fault]:
     ```
     """
     for cls, forward, _ in function_classes(context):
-        if "mark_non_differentiable" in cls.text or not forward.args.args or "setup_context" in cls.text:
+        if identifiers(cls.node) & {"mark_non_differentiable", "setup_context"} or not forward.args.args:
             continue
         for site in (cls.to(part) for returned in returns_of(forward) for part in parts_of(returned)):
             assigned = numbers.assigned_values(site, site.text, forward)

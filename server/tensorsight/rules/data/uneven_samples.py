@@ -11,6 +11,7 @@ from tensorsight.core.suspects import UnevenSample
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.imports import spell
+from tensorsight.rules.queries.names import identifiers
 from tensorsight.rules.queries.provenance import last_placed, layout_path
 from tensorsight.rules.queries.sizes import size_origin
 from tensorsight.rules.rule import Fault, rule
@@ -77,11 +78,11 @@ def _fault(context: Context, failure: Failure, call: Node) -> Fault:
 
 def _padded(loader: Site) -> Fix | None:
     file = loader.file
-    if "pad_batch" in file.source.text:
+    if "pad_batch" in identifiers(file.tree):
         return None
-    module, imports = spell(loader, "torch")
     top = [loader.node, *file.ancestors(loader.node)]
     statement = next(node for node in reversed(top) if hasattr(node, "lineno"))
+    module, imports = spell(loader.to(statement), "torch")
     line = min(item.lineno for item in (statement, *getattr(statement, "decorator_list", ())))
     text = (_PADDING.format(torch=module) + "\n\n").replace("\n", file.source.newline)
     definition = [Edit(Span(file.path, line, 1, line, 1), text)]

@@ -1,16 +1,17 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
+from tensorsight.core.ops import family
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.hints.loops import calls_of, is_inside, is_unconditional, scope_of
+from tensorsight.rules.queries.names import has_word
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import argument, called_name
 
-_DEBUGGING = re.compile(r"debug|test|check|anomal|nan", re.IGNORECASE)
+_DEBUGGING = family("debug debugging test testing check gradcheck anomaly anomalies nan")
 
 
 @rule("anomaly-detection-on", "hint", "source")
@@ -58,4 +59,4 @@ def _runs_always(context: Context, site: Site) -> bool:
     if isinstance(scope, ast.Module):
         return True
     trains = any(is_inside(backward, scope) for backward, _ in calls_of(context, ".backward"))
-    return (trains or scope.name in ("main", "train")) and not _DEBUGGING.search(scope.name)
+    return (trains or scope.name in ("main", "train")) and not has_word([scope.name], _DEBUGGING)

@@ -1,22 +1,22 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
 from tensorsight.core.findings import Fix, Related
+from tensorsight.core.ops import family
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.imports import spell
-from tensorsight.rules.hints.loaders import dataset_code, shuffled_loaders
-from tensorsight.rules.hints.loops import calls_of, code_of, is_unconditional, scope_of
+from tensorsight.rules.hints.loaders import dataset_parts, shuffled_loaders
+from tensorsight.rules.hints.loops import calls_of, is_unconditional, scope_of
+from tensorsight.rules.queries.names import has_word, identifiers, words
+from tensorsight.rules.queries.syntax import member_of
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import argument
 
-_SPLITS_DATA = re.compile(
-    r"Distributed\w*Sampler|shard|partition|split_dataset|\.prepare\w*\(", re.IGNORECASE
-)
-_PER_PROCESS = re.compile(r"rank|world|replica|gpu", re.IGNORECASE)
+_SPLITTING = family("shard sharded sharding partition partitioned partitioner")
+_PER_PROCESS = _SPLITTING | family("rank world replica gpu ngpu")
 
 
 @rule("ddp-without-sampler", "hint", "source")
@@ -43,10 +43,11 @@ def check(context: Context) -> Iterator[Fault]:
     ```
     """
     wrapper = next((site for site, _ in calls_of(context, ".DistributedDataParallel")), None)
-    if wrapper is None or _SPLITS_DATA.search(code_of(wrapper)):
+    if wrapper is None or any(map(_splits_data, ast.walk(wrapper.file.tree))):
         return
     for site, call in shuffled_loaders(context):
-        if is_unconditional(site, scope_of(site)) and not _PER_PROCESS.search(dataset_code(site, call)):
+        is_own = has_word(identifiers(*dataset_parts(site, call)), _PER_PROCESS)
+        if is_unconditional(site, scope_of(site)) and not is_own:
             yield Fault(
                 site.to(call.func).span,
                 "this DataLoader has no `DistributedSampler`, so every process trains on all of the data",
@@ -54,6 +55,17 @@ def check(context: Context) -> Iterator[Fault]:
                 [Related(wrapper.span, "the model is distributed here")],
                 [_add_sampler(site, call)],
             )
+
+
+def _splits_data(node: ast.AST) -> bool:
+    """It names a distributed sampler, or calls something that shares out data, as Accelerate does."""
+    said = words(node.name if isinstance(node, ast.alias) else member_of(node) or "")
+    if {"distributed", "sampler"} <= set(said):
+        return True
+    if not isinstance(node, ast.Call):
+        return False
+    prepares = said[:1] == ["prepare"] and isinstance(node.func, ast.Attribute)
+    return prepares or said[:2] == ["split", "dataset"] or has_word(said, _SPLITTING)
 
 
 def _add_sampler(site: Site, call: ast.Call) -> Fix | None:

@@ -1,24 +1,24 @@
 from __future__ import annotations
 
 import ast
-import re
+import math
 from collections.abc import Iterator
 
 from tensorsight.core.findings import Related
-from tensorsight.core.source import Span
+from tensorsight.core.ops import family
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.imports import spell
-from tensorsight.rules.hints.loops import calls_of, code_of, is_inside, loop_of, scope_of
+from tensorsight.rules.hints.loops import calls_of, is_inside, loop_of, scope_of
+from tensorsight.rules.queries.names import has_word, identifiers
+from tensorsight.rules.queries.syntax import calls, is_constant, is_name, member_of
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import Function, called_name
 
-# Any talk of gradients means that they are switched off already, or wanted.
-_MINDS_GRADIENTS = re.compile(
-    r"grad|backward|inference_mode|volatile|optim\w*\.step\(|jacobian|\bjit\.|export"
-)
-_OFF_EVERYWHERE = re.compile(r"set_grad_enabled|requires_grad(_\(| *=) *False|freeze|__enter__")
-_READS_RESULT = re.compile(r"\.(item|numpy|tolist|argmax|topk|detach)\(|\.data\b")
+# Any use of gradients means that they are switched off already, or wanted.
+_GRADIENTS = family("grad gradient autograd gradcam backward volatile jacobian hessian jit export")
+_OPTIMIZER = family("opt optim optimizer optimiser")
+_READS = family("item numpy tolist argmax topk detach data")
 _HARMLESS_CONTEXTS = ("open", "autocast", "tqdm")
 
 
@@ -54,7 +54,7 @@ def check(context: Context) -> Iterator[Fault]:
             continue
         model = ast.unparse(call.func.value)
         forward = _evaluation(switch, model)
-        if forward and _records(forward) and not _OFF_EVERYWHERE.search(code_of(switch)):
+        if forward and _records(forward) and not any(map(_switches_off, ast.walk(switch.file.tree))):
             block = switch.file.block_of(switch.file.statement_of(call))
             step = switch.to(next(item for item in block if is_inside(forward, item)))
             no_grad, imports = spell(switch, "torch.no_grad")
@@ -73,21 +73,43 @@ def _evaluation(switch: Site, model: str) -> Site | None:
     statement = switch.file.statement_of(switch.node)
     block = switch.file.block_of(statement)
     later = block[block.index(statement) + 1 :]
-    back = next(
-        (at for at, item in enumerate(later) if switch.to(item).text.startswith(f"{model}.train(")), None
-    )
+    back = next((item for item in later if _resumes(getattr(item, "value", None), model)), None)
     loop = loop_of(switch)
-    last = (
-        getattr(loop.node if loop else scope_of(switch), "end_lineno", None)
-        if back is None
-        else later[back].lineno - 1
-    )
-    code = code_of(switch, statement.lineno, last)
-    if _MINDS_GRADIENTS.search(code) or f"{model}.train(" in code or not _READS_RESULT.search(code):
+    rest = [
+        node
+        for node in ast.walk(loop.node if loop else scope_of(switch))
+        if statement.lineno <= getattr(node, "lineno", 0) < (back.lineno if back else math.inf)
+    ]
+    if any(_minds_gradients(node) or _resumes(node, model) for node in rest):
         return None
-    steps = (item for item in later[:back] if not isinstance(item, Function | ast.ClassDef))
-    calls = (node for item in steps for node in ast.walk(item) if isinstance(node, ast.Call))
-    return next((switch.to(call) for call in calls if ast.unparse(call.func) == model), None)
+    if not any(isinstance(node, ast.Attribute) and node.attr in _READS for node in rest):
+        return None
+    steps = later[: later.index(back)] if back else later
+    made = (call for item in steps if not isinstance(item, Function | ast.ClassDef) for call in calls(item))
+    return next((switch.to(call) for call in made if ast.unparse(call.func) == model), None)
+
+
+def _resumes(node: ast.AST | None, model: str) -> bool:
+    return isinstance(node, ast.Call) and ast.unparse(node.func) == f"{model}.train"
+
+
+def _minds_gradients(node: ast.AST) -> bool:
+    name = node.arg if isinstance(node, ast.keyword) else member_of(node)
+    steps = name == "step" and has_word(identifiers(node), _OPTIMIZER)
+    return steps or name == "inference_mode" or has_word([name], _GRADIENTS)
+
+
+def _switches_off(node: ast.AST) -> bool:
+    """Whether it may turn gradients off for code elsewhere."""
+    match node:
+        case ast.Assign(targets=[ast.Attribute(attr="requires_grad")]) | ast.keyword(arg="requires_grad"):
+            return is_constant(node.value, False)
+        case ast.keyword(arg=name):
+            return has_word([name], {"freeze"})
+        case ast.Call(func=ast.Attribute(attr="requires_grad_"), args=[given]):
+            return is_constant(given, False)
+    name = called_name(node)
+    return name in ("set_grad_enabled", "__enter__") or has_word([name], {"freeze"})
 
 
 def _records(site: Site, seen: tuple[Function, ...] = ()) -> bool:
@@ -105,11 +127,11 @@ def _records(site: Site, seen: tuple[Function, ...] = ()) -> bool:
 
 
 def _callers(site: Site, function: Function) -> list[Site]:
-    file, callers = site.file, []
-    pattern = re.compile(rf"(?<![\w.])(?<!def )(?:self\.|\w+\.(?!eval\b|train\b))?{function.name}(?=\()")
-    for number, line in enumerate(file.source.lines, start=1):
-        for found in pattern.finditer(line) if function.name in line else ():
-            node = file.at(Span(file.path, number, found.start() + 1, number, found.end() + 1))
-            if isinstance(node, ast.Name | ast.Attribute):
-                callers.append(site.to(node))
+    callers = []
+    for call in calls(site.file.tree, function.name):
+        owner = getattr(call.func, "value", None)
+        # `model.eval()` is no call of the file's own `eval`.
+        may_own = isinstance(owner, ast.Name) and function.name not in ("eval", "train")
+        if owner is None or may_own or is_name(owner, "self"):
+            callers.append(site.to(call))
     return callers

@@ -1,20 +1,13 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
 from tensorsight.core.findings import Related
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
-from tensorsight.rules.hints.loops import (
-    calls_of,
-    code_of,
-    is_inside,
-    is_unconditional,
-    loop_of,
-    training_loops,
-)
+from tensorsight.rules.hints.devices import uses_device
+from tensorsight.rules.hints.loops import calls_of, is_inside, is_unconditional, loop_of, training_loops
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import called_name
 
@@ -49,18 +42,15 @@ def check(context: Context) -> Iterator[Fault]:
         total += loss.detach()
     ```
     """
-    loops = training_loops(context)
-    if not loops or not re.search(r"cuda|device", code_of(next(iter(loops)))):
-        return
     waits = list(calls_of(context, *_READS, *_WAITS))
-    for loop in loops:
+    for loop in training_loops(context):
         inside = [(site, call) for site, call in waits if is_inside(site, loop.node)]
         always = [
             (site, call)
             for site, call in inside
             if loop_of(site) == loop and is_unconditional(site, loop.node)
         ]
-        if not always:
+        if not always or not uses_device(loop):
             continue
         (site, call), *others = sorted(always, key=lambda pair: pair[0].span)
         is_summed = called_name(call) == "item" and isinstance(site.statement.node, ast.AugAssign)

@@ -1,13 +1,13 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
-from tensorsight.rules.hints.loaders import dataset_code, shuffled_loaders
-from tensorsight.rules.hints.loops import code_of
+from tensorsight.rules.hints.devices import names_device, uses_cuda
+from tensorsight.rules.hints.loaders import dataset_parts, shuffled_loaders
+from tensorsight.rules.queries.names import identifiers
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import argument
 
@@ -40,7 +40,8 @@ def check(context: Context) -> Iterator[Fault]:
         workers = argument(call, 5, "num_workers")
         if workers and not (isinstance(workers, ast.Constant) and workers.value == 0):
             continue
-        if "cuda" not in code_of(site) or re.search(r"TensorDataset|cuda|device", dataset_code(site, call)):
+        dataset = dataset_parts(site, call)
+        if "TensorDataset" in identifiers(*dataset) or names_device(*dataset) or not uses_cuda(site):
             continue
         change = (
             edits.replace(site.to(workers), "4") if workers else edits.set_keyword(site, "num_workers", "4")

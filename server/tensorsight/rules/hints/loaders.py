@@ -21,18 +21,18 @@ def shuffled_loaders(context: Context) -> Iterator[tuple[Site, ast.Call]]:
                     yield Site(file, call), call
 
 
-def dataset_code(loader: Site, call: ast.Call) -> str:
-    """The text of a loader's data set, and of each assignment in its function that leads to it."""
+def dataset_parts(loader: Site, call: ast.Call) -> list[ast.expr]:
+    """A loader's data set, and the value of each assignment in its function that leads to it."""
     dataset = argument(call, 0, "dataset")
     if dataset is None:
-        return ""
+        return []
     parts, names = [dataset], _names_in(dataset)
     assignments = [node for node in ast.walk(scope_of(loader)) if isinstance(node, ast.Assign)]
     for assignment in sorted(assignments, key=lambda node: -node.lineno):
         if assignment.lineno < call.lineno and names & _names_in(assignment.targets[0]):
             parts.append(assignment.value)
             names |= _names_in(assignment.value)
-    return " ".join(map(ast.unparse, parts))
+    return parts
 
 
 def _names_in(expression: ast.expr) -> set[str]:

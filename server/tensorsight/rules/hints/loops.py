@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tensorsight.core.source import Span
 from tensorsight.rules.context import Context, Site
-from tensorsight.static.syntax.tree import Function
+from tensorsight.static.syntax.tree import Function, is_main_guard
 
 Loop = ast.For | ast.While
 
@@ -52,7 +52,7 @@ def is_unconditional(site: Site, within: ast.AST) -> bool:
     for outer in site.file.ancestors(site.node):
         if outer is within:
             break
-        if isinstance(outer, ast.If) and site.file.text(outer.test).startswith("__name__"):
+        if isinstance(outer, ast.If) and is_main_guard(outer):
             continue
         if isinstance(outer, ast.If | ast.IfExp | ast.BoolOp | ast.ExceptHandler | ast.match_case):
             return False
@@ -67,9 +67,3 @@ def header(statement: Site) -> Span:
     return span._replace(
         end_line=span.line, end_column=len(statement.file.source.line(span.line).rstrip()) + 1
     )
-
-
-def code_of(site: Site, first: int = 1, last: int | None = None) -> str:
-    """Some lines of a site's file, less those that are only a comment. For vetoes: text proves no fault."""
-    lines = site.file.source.lines[first - 1 : last]
-    return "\n".join(line for line in lines if not line.lstrip().startswith("#"))

@@ -1,26 +1,29 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
 from tensorsight.core.findings import Related
+from tensorsight.core.ops import family
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.hints.loops import (
     calls_of,
-    code_of,
     header,
     is_unconditional,
     loop_of,
     scope_of,
     training_loops,
 )
+from tensorsight.rules.queries.names import counts_epochs, has_word, identifiers
+from tensorsight.rules.queries.syntax import members
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import argument
 
 _SAMPLERS = ("torch.utils.data.DistributedSampler", "torch.utils.data.distributed.DistributedSampler")
-_FOR_EVALUATION = re.compile(r"(\b|_)(e?val|test|dev)(id|idation)?(set|\b|_)", re.IGNORECASE)
+_FOR_EVALUATION = family(
+    "val eval valid validation evaluation test dev valset validset evalset testset devset"
+)
 
 
 @rule("missing-set-epoch", "hint", "source")
@@ -55,7 +58,7 @@ def check(context: Context) -> Iterator[Fault]:
         shuffle, named = argument(call, 3, "shuffle"), _target(site)
         if (shuffle and ast.unparse(shuffle) != "True") or (loop_of(site) and argument(call, 4, "seed")):
             continue
-        if _FOR_EVALUATION.search(f"{named} {site.text}") or "set_epoch" in code_of(site):
+        if has_word([named, *identifiers(call)], _FOR_EVALUATION) or "set_epoch" in members(site.file.tree):
             continue
         # Where the steps are taken in another file, that file may set the epoch.
         loops = _epoch_loops(site) if training_loops(context) else []
@@ -87,9 +90,4 @@ def _target(site: Site) -> str:
 def _epoch_loops(site: Site) -> list[ast.For]:
     """The whole tree is searched, but only in a file that has all but the loop of this fault."""
     loops = (node for node in ast.walk(site.file.tree) if isinstance(node, ast.For))
-    return [
-        loop
-        for loop in loops
-        if isinstance(loop.target, ast.Name)
-        and "epoch" in f"{loop.target.id} {ast.unparse(loop.iter)}".lower()
-    ]
+    return [loop for loop in loops if isinstance(loop.target, ast.Name) and counts_epochs(loop)]

@@ -1,16 +1,15 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
+from tensorsight.rules.hints.devices import names_device
 from tensorsight.rules.hints.loops import calls_of, is_inside, training_loops
 from tensorsight.rules.rule import Fault, rule
 
 _TRANSFERS = ("torch.Tensor.to", "torch.Tensor.cuda", "?.to", "?.cuda")
-_DEVICE = re.compile(r"cuda|device|gpu|rank", re.IGNORECASE)
 
 
 @rule("repeated-transfer", "hint", "source", optional=True)
@@ -50,7 +49,7 @@ def check(context: Context) -> Iterator[Fault]:
                     reads = {node.id for node in ast.walk(call) if isinstance(node, ast.Name)}
                     if (
                         reads & assigned
-                        or not _DEVICE.search(site.text)
+                        or not (call.func.attr == "cuda" or names_device(*call.args, *call.keywords))
                         or isinstance(site.file.parent(call), ast.Expr)
                     ):
                         continue

@@ -1,19 +1,15 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
 from tensorsight.core.findings import Related
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
-from tensorsight.rules.hints.loops import calls_of, code_of, is_inside, is_unconditional, training_loops
+from tensorsight.rules.hints.loops import calls_of, is_inside, is_unconditional, training_loops
+from tensorsight.rules.queries.syntax import is_constant, member_of, members
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import called_name
-
-_SUMS_ON_PURPOSE = re.compile(
-    r"""reduction *= *["']sum|size_average *= *False|\.grad(\.data)?(\.div_|\.mul_| *[/*]=)"""
-)
 
 
 @rule("unscaled-accumulation", "hint", "source")
@@ -77,11 +73,28 @@ def _accumulated_steps(context: Context, loop: Site) -> Site | None:
     return None
 
 
+def _makes_up_for(node: ast.AST, count: ast.AST) -> bool:
+    """It asks for a sum, scales the gradients themselves, or divides by the count."""
+    match node:
+        case ast.keyword(arg="reduction" | "size_average", value=value):
+            return is_constant(value, "sum", False)
+        case ast.Call(func=ast.Attribute(value=scaled, attr="div_" | "mul_")):
+            return "grad" in members(scaled)
+        case ast.AugAssign(op=ast.Div() | ast.Mult(), target=scaled) if "grad" in members(scaled):
+            return True
+        case ast.BinOp(op=ast.Div(), right=divisor) | ast.AugAssign(op=ast.Div(), value=divisor):
+            return _last_name(count) in map(_last_name, ast.walk(divisor))
+    return False
+
+
+def _last_name(node: ast.AST) -> str:
+    """`args.steps` and `self.steps` are taken for one number."""
+    return member_of(node) or ast.unparse(node)
+
+
 def _is_scaled(loop: Site, loss: ast.expr, count: Site) -> bool:
     """Any factor on the way to the loss counts, and so does a division by the count anywhere in the file."""
-    code = code_of(loop)
-    last_name = re.escape(count.text.rpartition(".")[2])
-    if _SUMS_ON_PURPOSE.search(code) or re.search(rf"/=? *(float)?\(?[\w.]*(?<!\w){last_name}(?!\w)", code):
+    if any(_makes_up_for(node, count.node) for node in ast.walk(loop.file.tree)):
         return True
     names = {node.id for node in ast.walk(loss) if isinstance(node, ast.Name)}
     parts: list[ast.AST] = [loss]

@@ -46,8 +46,7 @@ def check(context: Context) -> Iterator[Fault]:
     ```
     """
     for file in map(context.workspace.file, context.trace.sources if context.trace else ()):
-        functions = ast.walk(file.tree) if "jaxtyping" in file.source.text else ()
-        for function in (node for node in functions if isinstance(node, Function)):
+        for function in (node for node in ast.walk(file.tree) if isinstance(node, Function)):
             sizes: dict[str, int | None] = {}
             places = list(_annotated(Site(file, function), function))
             is_uniform = all(

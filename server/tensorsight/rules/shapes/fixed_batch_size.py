@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,16 +13,17 @@ from tensorsight.rules.fixes.sizes import drop_last_batch
 from tensorsight.rules.queries import numbers
 from tensorsight.rules.queries.batches import Batch, current_batch, recent_ancestry
 from tensorsight.rules.queries.failures import kind_of, suspects
+from tensorsight.rules.queries.names import has_word, identifiers
 from tensorsight.rules.queries.numbers import Hop
 from tensorsight.rules.queries.places import tensors_in_scope
 from tensorsight.rules.queries.provenance import is_weight, size_path
+from tensorsight.rules.queries.syntax import calls, owners
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.wording import note
 
 _RESHAPING = family("view reshape unflatten")
 _SIZING = FACTORIES | NEW_FACTORIES | _RESHAPING | family("expand repeat unseen")
-_BATCH_NAME = re.compile(r"(?i)batch|\bbsz?\b")
-_READS_A_SIZE = re.compile(r"\.shape\b|\.size\(|\blen\(")
+_BATCH = family("batch batchsize minibatch microbatch nbatch bs bsz")
 
 
 @rule("fixed-batch-size", "error", "trace")
@@ -68,13 +68,16 @@ def _fault(context: Context, failure: Failure, node: Node, batch: Batch | None) 
         values = context.numbers_at(site.span) or [numbers.constant_value(site.node) or 0]
         if len(values) != 1 or (fixed := values[0]) < 2:
             continue
-        is_named = any(_BATCH_NAME.search(hop.site.text) for hop in hops)
+        written = [hop.site.node for hop in hops]
+        is_named = has_word(identifiers(*written), _BATCH)
         actual = batch.size if batch else _size_needed(failure, node, fixed)
         if actual in (None, fixed) or not (
             is_named or (batch and batch.usual == fixed and _leads(node, site))
         ):
             continue
-        if any(_READS_A_SIZE.search(hop.site.text) for hop in hops) and not (batch and batch.is_short):
+        if any(owners(item, "shape") or calls(item, "size", "len") for item in written) and not (
+            batch and batch.is_short
+        ):
             continue
         assert actual
         chosen = numbers.chosen_at(hops).site

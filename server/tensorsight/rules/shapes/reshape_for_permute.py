@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator, Sequence
 
 from tensorsight.core.evidence import Node
@@ -10,6 +9,7 @@ from tensorsight.core.ops import COPIES, FACTORIES, PERMUTES
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.layouts import reorder_call
+from tensorsight.rules.queries.numbers import constant_value
 from tensorsight.rules.queries.places import receiver
 from tensorsight.rules.queries.provenance import producer
 from tensorsight.rules.rule import Fault, rule
@@ -53,7 +53,8 @@ def check(context: Context) -> Iterator[Fault]:
         if not order or any(user.op in PERMUTES for user in context.users(node)):
             continue
         site, used = context.site(node.stack[0]), context.expression_for(source, node.stack)
-        if called_name(site.node) != node.op or (len(order) == 2 and "-1" in site.text):
+        infers_size = any(constant_value(item) == -1 for item in ast.walk(site.node))
+        if called_name(site.node) != node.op or (len(order) == 2 and infers_size):
             continue
         kept = used or receiver(site)
         call = reorder_call(order)
@@ -74,19 +75,16 @@ def _by_sizes(before: TensorFacts, after: TensorFacts) -> tuple[int, ...] | None
 
 def _by_names(context: Context, node: Node) -> tuple[int, ...] | None:
     """As in `b, t, c = x.shape` and then `x.view(b, c, t)`."""
-    span = node.stack[0]
-    if not re.search(
-        r"\w\.(view|reshape)\(\w+(, *\w+){2,}\)$", context.workspace.source(span.path).text_of(span)
-    ):
+    if (node.facts.rank or 0) < 3:
         return None
-    site = context.site(span)
+    site = context.site(node.stack[0])
     tensor, block = receiver(site), site.file.block_of(site.file.statement_of(site.node))
     earlier = block[: block.index(site.file.statement_of(site.node))]
     match earlier[-1:]:
         case [ast.Assign(targets=[ast.Tuple(elts=names)], value=value)] if tensor and isinstance(
             site.node, ast.Call
         ):
-            if ast.unparse(value) in (f"{tensor.text}.shape", f"{tensor.text}.size()"):
+            if ast.unparse(value) in (f"{ast.unparse(tensor.node)}.{read}" for read in ("shape", "size()")):
                 old, new = list(map(ast.unparse, names)), list(map(ast.unparse, site.node.args))
                 return _order(old, new) if old != new and len(set(old)) == len(old) else None
     return None

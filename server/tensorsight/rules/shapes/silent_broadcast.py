@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from tensorsight.core.evidence import Node
@@ -8,7 +9,9 @@ from tensorsight.core.ops import REGRESSION_LOSSES, Marker, family
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.layouts import reshape_call
+from tensorsight.rules.queries.names import identifiers
 from tensorsight.rules.queries.provenance import last_placed, layout_path, producer
+from tensorsight.rules.queries.syntax import calls, is_constant, walk
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.wording import note, shape_text
 
@@ -56,7 +59,9 @@ def check(context: Context) -> Iterator[Fault]:
         # Squeezing the longer shape comes first, unless that would undo an `unsqueeze` on the spot.
         sides = sorted(
             zip(sites, names, shapes, shapes[::-1], strict=True),
-            key=lambda side: len(side[2]) < len(side[3]) or "unsqueeze" in side[1],
+            key=lambda side: (
+                len(side[2]) < len(side[3]) or bool(side[0] and calls(side[0].node, "unsqueeze"))
+            ),
         )
         fixes = [
             edits.fix("reshape", f"add `{method}` to {name}", edits.append(site, method), subject=method)
@@ -85,7 +90,9 @@ def _crosses(first: TensorFacts, second: TensorFacts) -> bool:
 
 
 def _adds_dimension(site: Site) -> bool:
-    return any(word in site.text for word in ("None", "unsqueeze", "view", "reshape", "newaxis"))
+    indices = [node.slice for node in ast.walk(site.node) if isinstance(node, ast.Subscript)]
+    is_indexed = any(is_constant(node, None) for node in walk(*indices)) or "newaxis" in identifiers(*indices)
+    return is_indexed or bool(calls(site.node, "unsqueeze", "view", "view_as", "reshape", "reshape_as"))
 
 
 def _spreads_a_head(context: Context, node: Node) -> bool:

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Severity
 from tensorsight.core.ops import CASTS, DROPOUTS, MOVES, PERMUTES, RESHAPES, family
-from tensorsight.core.source import Edit, Span
+from tensorsight.core.source import Edit
 from tensorsight.core.suspects import WrongDevice, WrongDtype
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries.failures import suspects
 from tensorsight.rules.queries.places import enclosing, receiver
 from tensorsight.rules.queries.provenance import device_path, dtype_path
+from tensorsight.rules.queries.syntax import discarded, is_constant, members, same
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import argument, called_name
 
@@ -22,6 +23,7 @@ _TRANSFORMS = (RESHAPES | PERMUTES | CASTS | MOVES | DROPOUTS) | family(
     flip cat stack"""
 )
 _UNMISTAKABLE = family("masked_fill unsqueeze permute contiguous softmax log_softmax sigmoid")
+_INPLACE_AT = {"relu": 1} | dict.fromkeys(DROPOUTS, 3)
 _OWNERS = ("torch.Tensor", "torch", "torch.nn.functional")
 
 
@@ -30,7 +32,8 @@ def check(context: Context) -> Iterator[Fault]:
     """The result of an op that makes a new tensor is thrown away.
 
     `x.to(device)`, `x.masked_fill(...)` and their like leave `x` as it is. Only modules move in
-    place. If the tensor that was not moved then fails an op, this is an error.
+    place. The same goes for a call in a conditional, a tuple or a comprehension that is a statement
+    by itself. If the tensor that was not moved then fails an op, this is an error.
 
     Bad:
 
@@ -46,28 +49,23 @@ def check(context: Context) -> Iterator[Fault]:
     scores = scores.masked_fill(scores < 0, 0.0)
     ```
     """
-    found = {
-        site.span: site
-        for file, node, name in context.usage.discarded
-        if _is_transform(*name.rpartition(".")[::2]) and isinstance((site := Site(file, node)).node, ast.Call)
+    transforms = [use for use in context.usage.calls if _is_transform(*use.name.rpartition(".")[::2])]
+    files = (
+        map(context.workspace.file, context.trace.sources)
+        if context.trace
+        else {use.file for use in transforms}
+    )
+    thrown = {file.span(node): Site(file, node) for file in files for node in discarded(file.tree)}
+    known = {use.node for use in transforms}
+    found = {span: site for span, site in thrown.items() if site.node in known}
+    unused = {
+        node.stack[0]: node
+        for node in context.ops(_TRANSFORMS)
+        if node.inputs and not node.in_place and node.stack[0] in (thrown if context.trace else found)
     }
-    unused: dict[Span, Node] = {}
-    for node in context.ops(_TRANSFORMS):
-        span = node.stack[0]
-        if (
-            node.inputs
-            and not node.in_place
-            and (span in found or (context.trace and _starts_line(context, span)))
-        ):
-            unused[span] = node
     for span, node in unused.items():
-        site, called = context.site(span), called_name(context.site(span).node)
-        if (
-            called == node.op
-            and isinstance(site.file.parent(site.node), ast.Expr)
-            and context.values_at(span)
-        ):
-            found[span] = site
+        if called_name(thrown[span].node) == node.op and context.values_at(span):
+            found[span] = thrown[span]
     for span, site in found.items():
         failure = _failure_after(context, unused[span]) if span in unused else None
         if failure or not _is_deliberate(site):
@@ -78,28 +76,31 @@ def _is_transform(owner: str, name: str) -> bool:
     return (owner in _OWNERS and name in _TRANSFORMS) or (owner == "?" and name in _UNMISTAKABLE)
 
 
-def _starts_line(context: Context, span: Span) -> bool:
-    return context.workspace.source(span.path).line_span(span.line).column == span.column
-
-
 def _is_deliberate(site: Site) -> bool:
     """It writes elsewhere, waits for the GPU, probes for an error, or is a notebook cell's output."""
     call = site.node
     assert isinstance(call, ast.Call)
-    writes = any(keyword.arg in ("out", "inplace", None) for keyword in call.keywords) or site.text.endswith(
-        "True)"
+    name = called_name(call)
+    in_place = argument(call, _INPLACE_AT.get(name or ""), "inplace")
+    writes = any(keyword.arg in ("out", None) for keyword in call.keywords) or (
+        in_place and not is_constant(in_place, False)
     )
+    block = enclosing(site, ast.With)
     probes = enclosing(site, ast.Try) or (
-        (block := enclosing(site, ast.With)) and "no_grad" not in block.text.partition("\n")[0]
+        block and "no_grad" not in members(*getattr(block.node, "items", ()))
     )
-    source, span = site.file.source, site.span
-    next_cell = next(
-        (cell.first_line for cell in source.cells if cell.first_line > span.end_line), len(source.lines) + 1
+    return bool(writes or probes) or _ends_cell(site.statement) or name == "cpu"
+
+
+def _ends_cell(statement: Site) -> bool:
+    source, body = statement.file.source, statement.file.tree.body
+    if not source.cells or statement.node not in body:
+        return False
+    following = next((item for item in body if statement.to(item).span > statement.span), None)
+    return (
+        following is None
+        or source.in_cell(statement.to(following).span)[0] != source.in_cell(statement.span)[0]
     )
-    shown = (
-        source.cells and span.column == 1 and not "".join(source.lines[span.end_line : next_cell - 1]).strip()
-    )
-    return bool(writes or probes or shown) or called_name(call) == "cpu"
 
 
 def _failure_after(context: Context, unused: Node) -> Failure | None:
@@ -120,6 +121,14 @@ def _failure_after(context: Context, unused: Node) -> Failure | None:
     return None
 
 
+def _is_whole(site: Site, subject: Site) -> bool:
+    """Whether the statement's value is always this result, or else the tensor as it was."""
+    match site.statement.node:
+        case ast.Expr(value=ast.IfExp(body=body, orelse=orelse)):
+            return all(branch is site.node or same(branch, subject.node) for branch in (body, orelse))
+    return isinstance(site.file.parent(site.node), ast.Expr)
+
+
 def _fault(site: Site, failure: Failure | None) -> Fault:
     subject = receiver(site)
     if subject is None or site.file.qualified(subject.node):
@@ -131,6 +140,7 @@ def _fault(site: Site, failure: Failure | None) -> Fault:
     if subject and isinstance(subject.node, ast.Name | ast.Attribute | ast.Subscript):
         name = subject.text
         message += f"; `{name}` stays as it was"
-        fix = edits.fix("rewrite", f"assign the result to `{name}`", [Edit(site.span.start, f"{name} = ")])
+        assignment = [Edit(site.statement.span.start, f"{name} = ")] if _is_whole(site, subject) else None
+        fix = edits.fix("rewrite", f"assign the result to `{name}`", assignment)
     severity: Severity | None = "error" if failure else None
     return Fault(site.span, message, "has no effect", fixes=[fix], severity=severity, failure=failure)

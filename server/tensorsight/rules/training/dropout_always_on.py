@@ -5,10 +5,13 @@ from collections.abc import Iterator
 
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.names import has_word, identifiers
+from tensorsight.rules.queries.syntax import is_constant, walk
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.static.syntax.tree import argument
 
 _FUNCTIONS = frozenset(f"torch.nn.functional.dropout{suffix}" for suffix in ("", "1d", "2d", "3d"))
+_TRAINING = frozenset({"train", "training"})
 
 
 @rule("dropout-always-on", "warning", "source")
@@ -44,9 +47,8 @@ def check(context: Context) -> Iterator[Fault]:
             cls is owner and base.startswith("torch.nn.") for _, cls, base in context.usage.classes
         )
         branches = (node for node in ast.walk(function or call) if isinstance(node, ast.If | ast.IfExp))
-        tests = [ast.unparse(node.test) for node in branches if function and node.lineno <= call.lineno]
-        rate = argument(call, 1, "p")
-        if not is_module or any("train" in test for test in tests) or (rate and "train" in ast.unparse(rate)):
+        tests = [node.test for node in branches if function and node.lineno <= call.lineno]
+        if not is_module or _asks_mode(*tests, argument(call, 1, "p")):
             continue
         change = edits.set_keyword(site, "training", "self.training")
         fix = edits.fix("set_keyword", "follow the module's mode", change)
@@ -56,3 +58,9 @@ def check(context: Context) -> Iterator[Fault]:
             "always on",
             fixes=[fix],
         )
+
+
+def _asks_mode(*expressions: ast.expr | None) -> bool:
+    """As `self.training`, `is_train` and `phase == "train"` do."""
+    is_compared = any(is_constant(node, *_TRAINING) for node in walk(*expressions))
+    return is_compared or has_word(identifiers(*expressions), _TRAINING)

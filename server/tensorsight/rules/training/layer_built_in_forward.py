@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,6 +10,8 @@ from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries.failures import weights_in_use
 from tensorsight.rules.queries.functions import method_of
+from tensorsight.rules.queries.names import has_word, identifiers
+from tensorsight.rules.queries.syntax import members
 from tensorsight.rules.rule import Fault, rule
 
 
@@ -69,9 +70,9 @@ def check(context: Context) -> Iterator[Fault]:
 def _is_overwritten(context: Context, layer: Layer) -> bool:
     site = context.site(layer.stack[0])
     function = site.file.function_of(site.node)
-    return function is None or bool(
-        re.search(r"\.weight\b|load_state_dict|pretrained", site.file.text(function))
-    )
+    if function is None or has_word(identifiers(site.node), {"pretrained"}):
+        return True
+    return not members(function).isdisjoint({"weight", "load_state_dict"})
 
 
 def _hoisted(site: Site, layer: Layer) -> Fix | None:
@@ -88,9 +89,10 @@ def _hoisted(site: Site, layer: Layer) -> Fix | None:
     }
     if any(isinstance(node, ast.Name) and node.id in local for node in ast.walk(site.node)):
         return None
-    name = f"self.{layer.kind.lower()}"
-    while name in site.file.text(cls):
-        name += "_"
+    attribute = layer.kind.lower()
+    while attribute in identifiers(cls):
+        attribute += "_"
+    name = f"self.{attribute}"
     building = edits.insert_after(site.to(constructor.body[-1]), f"{name} = {site.text}")
     change = edits.replace(site, name)
     return edits.fix("move_statement", f"build it in `__init__`, as `{name}`", building, change)

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from tensorsight.core.source import Edit
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.names import has_word, identifiers
 from tensorsight.rules.rule import Fault, rule
 
 _LOSS_CLASSES = frozenset(
     f"torch.nn.{name}Loss"
     for name in ("CrossEntropy", "NLL", "MSE", "L1", "SmoothL1", "Huber", "BCE", "BCEWithLogits", "KLDiv")
 )
+_OPTIONS = frozenset({"average", "reduce", "reduction", "weight"})
 
 
 @rule("loss-class-called", "error", "source")
@@ -50,7 +52,4 @@ def check(context: Context) -> Iterator[Fault]:
 
 
 def _is_option(given: ast.expr) -> bool:
-    text = ast.unparse(given)
-    return isinstance(given, ast.Constant | ast.Starred) or any(
-        word in text for word in ("average", "reduc", "weight")
-    )
+    return isinstance(given, ast.Constant | ast.Starred) or has_word(identifiers(given), _OPTIONS)

@@ -1,11 +1,13 @@
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.names import has_word
 from tensorsight.rules.queries.places import tensors_in_scope
+from tensorsight.rules.queries.skipped import may_have_skipped
+from tensorsight.rules.queries.syntax import members
 from tensorsight.rules.rule import Fault, rule
 
 
@@ -50,8 +52,8 @@ def check(context: Context) -> Iterator[Fault]:
         if "forward" not in since_last or "gap" in since_last or "backward" in earlier or step.nodes:
             continue
         site = context.site(step.stack[0])
-        function = site.file.function_of(site.node)
-        if re.search(r"backward\b|\bgrad\b", site.file.text(function) if function else site.file.source.text):
+        used = members(site.file.function_of(site.node) or site.file.tree)
+        if "grad" in used or has_word(used, {"backward"}) or may_have_skipped(context, "backward"):
             continue
         losses = (
             name

@@ -1,14 +1,17 @@
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from tensorsight.core.evidence import Event
 from tensorsight.core.findings import Related
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.names import has_word
 from tensorsight.rules.queries.places import receiver, same_block
+from tensorsight.rules.queries.skipped import may_have_skipped
+from tensorsight.rules.queries.syntax import calls, owners, same
 from tensorsight.rules.rule import Fault, rule
+from tensorsight.static.syntax.tree import called_name
 
 
 @rule("missing-step", "warning", "both")
@@ -67,9 +70,10 @@ def check(context: Context) -> Iterator[Fault]:
             else None
         )
         # A step that the source has and this run did not reach may come every hundredth batch.
-        if named is None or re.search(
-            rf"\b{re.escape(named.text)}\.step\b|step\({re.escape(named.text)}\b", named.file.source.text
-        ):
+        if named is None or _is_stepped(named) or may_have_skipped(context, "step"):
+            continue
+        # Only a trace sees every use of the gradients.
+        if not context.trace and owners(site.file.tree, "grad"):
             continue
         change = edits.insert_after(_last_use(context, site), f"{named.text}.step()")
         yield Fault(
@@ -81,8 +85,17 @@ def check(context: Context) -> Iterator[Fault]:
         )
 
 
+def _is_stepped(optimizer: Site) -> bool:
+    tree = optimizer.file.tree
+    stepping = (call for call in calls(tree) if has_word([called_name(call)], {"step"}))
+    stepped = [*owners(tree, "step"), *(given for call in stepping for given in call.args)]
+    return any(same(optimizer.node, item) for item in stepped)
+
+
 def _is_updated_by_hand(context: Context) -> bool:
-    return any(context.users(node) for node in context.ops(("grad",)))
+    """Whether the program puts the gradients to a use of its own. Clipping and clearing them is none."""
+    preparing = {event.stack for event in context.training.of_kind("clip", "unscale", "zero_grad")}
+    return any(user.stack not in preparing for node in context.ops(("grad",)) for user in context.users(node))
 
 
 def _last_use(context: Context, backward: Site) -> Site:

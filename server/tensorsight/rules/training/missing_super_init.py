@@ -1,13 +1,14 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries.functions import method_of
+from tensorsight.rules.queries.syntax import calls, is_name, owners
 from tensorsight.rules.rule import Fault, rule
+from tensorsight.static.syntax.tree import Function
 
 
 @rule("missing-super-init", "error", "source")
@@ -41,11 +42,10 @@ def check(context: Context) -> Iterator[Fault]:
             else None
         )
         # A class with a `__call__` of its own may never need what it leaves out.
-        if constructor is None or constructor.decorator_list or "def __call__" in file.text(cls):
+        if constructor is None or constructor.decorator_list or _defines_call(cls):
             continue
         site = Site(file, constructor)
-        text = ast.unparse(ast.Module(constructor.body, []))
-        if re.search(r"\.__init__\(|__dict__|\bself\.\w+\(|\(self[,)]", text) or "self." not in text:
+        if _may_be_set_up(constructor):
             continue
         body = constructor.body[int(ast.get_docstring(constructor) is not None) :]
         first, span = site.to(body[0] if body else constructor), file.source.line_span(constructor.lineno)
@@ -62,3 +62,16 @@ def check(context: Context) -> Iterator[Fault]:
             fixes=[fix],
             symptom=failing,
         )
+
+
+def _defines_call(cls: ast.AST) -> bool:
+    return any(isinstance(node, Function) and node.name == "__call__" for node in ast.walk(cls))
+
+
+def _may_be_set_up(constructor: Function) -> bool:
+    """It hands `self` to other code, fills in `__dict__`, or stores nothing."""
+    body = ast.Module(constructor.body, [])
+    receivers = (item for call in calls(body) for item in (getattr(call.func, "value", None), *call.args[:1]))
+    if owners(body, "__init__", "__dict__") or any(is_name(item, "self") for item in receivers):
+        return True
+    return not any(isinstance(node, ast.Attribute) and is_name(node.value, "self") for node in ast.walk(body))

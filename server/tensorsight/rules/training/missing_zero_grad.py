@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from tensorsight.core.evidence import Event
@@ -8,6 +7,7 @@ from tensorsight.core.findings import Related
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries.places import common_level, optimizer_text, same_block
+from tensorsight.rules.queries.syntax import calls, discarded, members, owners
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.training_events import Training
 
@@ -45,11 +45,13 @@ def check(context: Context) -> Iterator[Fault]:
         step = training.events[positions[0]]
         backward = next(filter(None, (_stale_backward(training, at) for at in positions[1:8])), None)
         stepping = context.site(step.stack[0])
+        tree = stepping.file.tree
         # `optimizer.zero_grad` without its brackets has a rule of its own.
-        if backward is None or re.search(r"\.zero_grad\s*(#.*)?$", stepping.file.source.text, re.MULTILINE):
+        if backward is None or any(getattr(item, "attr", None) == "zero_grad" for item in discarded(tree)):
             continue
-        # Only a trace sees that gradients are cleared by hand.
-        if not context.trace and re.search(r"\.grad\b.*\.(zero_|fill_)\(", stepping.file.source.text):
+        # Only a trace sees that gradients are cleared by hand, or under another name.
+        is_aliased = len(owners(tree, "zero_grad")) > len(calls(tree, "zero_grad"))
+        if not context.trace and (is_aliased or "grad" in members(*owners(tree, "zero_", "fill_"))):
             continue
         level, name = common_level(context, backward.stack, step.stack), optimizer_text(stepping)
         adjacent = level is not None and level[1].node is stepping.node and same_block(*level)

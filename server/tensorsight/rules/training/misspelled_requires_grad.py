@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.syntax import is_name
 from tensorsight.rules.rule import Fault, rule
 
 _MISSPELLINGS = frozenset(
@@ -33,7 +34,8 @@ def check(context: Context) -> Iterator[Fault]:
     """
     for file, target, member in context.usage.stores:
         name = member.rpartition(".")[2]
-        if name in _MISSPELLINGS and not (site := Site(file, target)).text.startswith(f"self.{name}"):
+        if name in _MISSPELLINGS and not is_name(getattr(target, "value", None), "self"):
+            site = Site(file, target)
             fix = edits.fix("rewrite", "write `requires_grad`", edits.rename(site, "requires_grad"))
             yield Fault(
                 site.span, f"`{name}` has no effect: torch reads `requires_grad`", "misspelled", fixes=[fix]

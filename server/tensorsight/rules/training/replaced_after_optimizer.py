@@ -7,6 +7,7 @@ from tensorsight.core.ops import Marker
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries.places import common_level, same_block
+from tensorsight.rules.queries.skipped import may_have_skipped_optimizer
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.training_events import parameter_ids
 
@@ -65,7 +66,11 @@ def check(context: Context) -> Iterator[Fault]:
                 if is_later and layer.lineage()[-1] in models
                 else None
             )
-            if pair and pair[0].statement.span > pair[1].statement.span:
+            if (
+                pair
+                and pair[0].statement.span > pair[1].statement.span
+                and not may_have_skipped_optimizer(context)
+            ):
                 added, built = pair
                 fix = edits.move_statement(built, added, after=True) if same_block(added, built) else None
                 yield Fault(

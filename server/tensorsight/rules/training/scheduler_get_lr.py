@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries.places import receiver
+from tensorsight.rules.queries.syntax import is_name
 from tensorsight.rules.rule import Fault, rule
+from tensorsight.static.syntax.tree import called_name
 
 
 @rule("scheduler-get-lr", "warning", "source")
@@ -35,12 +37,7 @@ def check(context: Context) -> Iterator[Fault]:
         if name.startswith("torch.optim.lr_scheduler.") and name.endswith(".get_lr"):
             site = Site(file, call)
             owner = receiver(site)
-            if (
-                owner
-                and owner.text != "self"
-                and not owner.text.startswith("super(")
-                and "def get_lr" not in file.source.text
-            ):
+            if owner and not is_name(owner.node, "self") and called_name(owner.node) != "super":
                 fix = edits.fix("replace_call", "use `get_last_lr`", edits.rename(site, "get_last_lr"))
                 yield Fault(
                     site.span,

@@ -10,6 +10,7 @@ from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.imports import spell
 from tensorsight.rules.queries.functions import parts_of
 from tensorsight.rules.queries.places import LOOPS, enclosing
+from tensorsight.rules.queries.syntax import is_name, path_of
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.training_events import Training
 from tensorsight.static.syntax.tree import called_name
@@ -63,7 +64,7 @@ def check(context: Context) -> Iterator[Fault]:
         name = ast.unparse(statement.targets[0])
         steps = (at for at, event in enumerate(later) if event.kind == "step")
         stepped = next((at for at in steps if _updates(training, later[at], taken)), None)
-        use = None if stepped is None else _later_use(context, site, name, later[:stepped])
+        use = None if stepped is None else _later_use(context, site, statement.targets[0], later[:stepped])
         if use and value:
             copy, imports = spell(site, "copy.deepcopy")
             change = edits.replace(site.to(value), f"{copy}({site.text})")
@@ -83,9 +84,10 @@ def _updates(training: Training, step: Event, taken: Event) -> bool:
     return any(node.layer and taken.layer in node.layer.lineage() for node in held)
 
 
-def _later_use(context: Context, site: Site, name: str, before_step: list[Event]) -> Site | None:
+def _later_use(context: Context, site: Site, target: ast.expr, before_step: list[Event]) -> Site | None:
     """A call that loads or saves the snapshot, or its return, unless one runs before the next step."""
-    scope = site.file.class_of(site.node) if name.startswith("self.") else site.file.function_of(site.node)
+    name, is_attribute = ast.unparse(target), is_name(path_of(target)[-1], "self")
+    scope = site.file.class_of(site.node) if is_attribute else site.file.function_of(site.node)
     uses = [
         site.to(node)
         for node in ast.walk(scope or site.file.tree)

@@ -178,8 +178,9 @@ def _early_schedule(context: Context, positions: list[int]) -> Fault | None:
         or first.branch != training.events[positions[1]].branch
     ):
         return None
-    step = _latest(training, positions[1], "step")
-    pair = common_level(context, first.stack, step.stack) if step and step.kind == "step" else None
+    between = reversed(training.events[positions[0] : positions[1]])
+    step = next((event for event in between if event.kind == "step" and training.related(first, event)), None)
+    pair = common_level(context, first.stack, step.stack) if step else None
     if (
         pair is None
         or pair[0].span > pair[1].span

@@ -115,7 +115,7 @@ def _attribute(site: Site, is_layer: bool) -> tuple[Site, str, Fix | None] | Non
             ):
                 kind = f"{'Module' if is_layer else 'Parameter'}{'Dict' if is_dict else 'List'}"
                 spelled, imports = spell(site, f"torch.nn.{kind}")
-                is_empty = value.text in ("[]", "{}", "list()", "dict()")
+                is_empty = ast.unparse(value.node) in ("[]", "{}", "list()", "dict()")
                 change = (
                     edits.replace(value, f"{spelled}()")
                     if is_empty

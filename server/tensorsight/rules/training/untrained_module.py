@@ -1,24 +1,28 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 
 from tensorsight.core.evidence import EventKind, Layer, Node, Optimizer
 from tensorsight.core.findings import Fix, Related
-from tensorsight.core.ops import Marker
+from tensorsight.core.ops import Marker, family
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.names import has_word, identifiers
 from tensorsight.rules.queries.provenance import producer
+from tensorsight.rules.queries.skipped import may_have_skipped_optimizer
+from tensorsight.rules.queries.syntax import owners
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.training_events import parameter_ids
 from tensorsight.rules.wording import note
 from tensorsight.static.syntax.tree import argument, called_name
 
-_MEANT_TO_STAY = re.compile(
-    r"(?i)target|tgt|teacher|frozen|fixed|ema|pretrain|ref|critic|random|percept|vgg|feature|backbone|oracle|"
-    r"true|truth|env|dynamics|reward|old|prior|reservoir|extract|judge|victim|loss|proj|eval"
+_LOADED = family("teacher frozen freeze pretrain pretrained vgg backbone")
+_MEANT_TO_STAY = _LOADED | family(
+    """target targ tgt fixed ema ref reference critic random percept perceptual feature featurizer oracle true
+    truth env environment dynamics reward old prior reservoir extract extractor judge victim loss proj project
+    projection projector eval evaluator"""
 )
 
 
@@ -70,10 +74,12 @@ def check(context: Context) -> Iterator[Fault]:
     for node in training.trained:
         if node.op == Marker.PARAMETER and node.layer and node.parameter_id not in training.optimized:
             weights[node.layer.lineage()[-1]].append(node)
-    for model in weights.keys() - held:
+    if weights and may_have_skipped_optimizer(context):
+        return
+    for model in (model for model in weights if model not in held):
         if (name := _name(context, model)) and not _is_deliberate(context, model, name, weights[model]):
             yield _fault(context, model, name, optimizer)
-    for model in weights.keys() & held:
+    for model in (model for model in weights if model in held):
         if (head := _untrained_head(context, weights[model])) and not _is_touched(
             context, model, ("load_state_dict",)
         ):
@@ -89,7 +95,7 @@ def check(context: Context) -> Iterator[Fault]:
 def _untrained_head(context: Context, weights: list[Node]) -> Layer | None:
     """Leaving the early layers out is a way to freeze them. Leaving out only the last one is not."""
     layers = {node.layer for node in weights}
-    if len(layers) != 1 or not (layer := layers.pop()) or _MEANT_TO_STAY.search(layer.path):
+    if len(layers) != 1 or not (layer := layers.pop()) or has_word([layer.path], _MEANT_TO_STAY):
         return None
     if layer.built_in is None or layer.built_in_forward:
         return None
@@ -120,9 +126,9 @@ def _name(context: Context, model: Layer) -> str | None:
 
 def _is_deliberate(context: Context, model: Layer, name: str, weights: list[Node]) -> bool:
     built = context.site(model.stack[0])
-    if _MEANT_TO_STAY.search(f"{name} {built.statement.text}") or not (
-        called_name(built.node) or ""
-    ).endswith(model.kind):
+    if has_word([name, model.kind], _MEANT_TO_STAY) or has_word(identifiers(built.statement.node), _LOADED):
+        return True
+    if not (called_name(built.node) or "").endswith(model.kind):
         return True
     if _is_touched(context, model, ("eval", "load_state_dict", "zero_grad")):
         return True
@@ -139,7 +145,7 @@ def _is_deliberate(context: Context, model: Layer, name: str, weights: list[Node
 def _fault(context: Context, model: Layer, name: str, optimizer: Optimizer) -> Fault:
     site, built = context.site(optimizer.stack[0]), context.site(model.stack[0])
     related = [Related(built.span, f"`{name}` is built here")]
-    if f"{name}.parameters" in site.text:
+    if name in map(ast.unparse, owners(site.node, "parameters")):
         message = f"`{name}` is built anew after its optimizer, which still holds the old one's parameters"
         again = edits.insert_after(built, site.statement.text) if "\n" not in site.statement.text else None
         related = [Related(site.span, "the optimizer takes the parameters here")]

@@ -8,7 +8,10 @@ from tensorsight.core.findings import Related
 from tensorsight.core.ops import DROPOUTS, LOSSES, family
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.names import has_word
 from tensorsight.rules.queries.places import LOOPS, enclosing
+from tensorsight.rules.queries.skipped import may_have_skipped
+from tensorsight.rules.queries.syntax import calls, members
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.wording import note
 
@@ -69,7 +72,7 @@ def check(context: Context) -> Iterator[Fault]:
             fault = _not_evaluating(context, node, model)
         elif mode is False and node in training.trained and (node.layer, node.stack) in in_training:
             fault = _left_evaluating(context, node, model)
-        if fault:
+        if fault and not may_have_skipped(context, "eval" if mode else "train"):
             reported.add((model, node.stack[-1], mode))
             yield fault
 
@@ -112,10 +115,10 @@ def _not_evaluating(context: Context, node: Node, model: Layer) -> Fault | None:
     block = enclosing(call, ast.With) or enclosing(call, *LOOPS) or call
     function = call.file.function_of(call.node)
     if (
-        f"{name}.train()" in call.file.text(function or block.node)
-        and function
+        function
         and block.node in function.body
-        and "backward" not in call.file.text(function)
+        and any(ast.unparse(item) == f"{name}.train()" for item in calls(function, "train"))
+        and not has_word(members(function), {"backward"})
     ):
         return None  # asked for just before, as for sampling
     returns = any(isinstance(item, ast.Return) for item in ast.walk(block.statement.node))
