@@ -1,5 +1,7 @@
 """Faults in how a tensor's elements are laid out, and in what it claims to hold."""
 
+import pytest
+
 from tests.rules.faults import TRACED, Fault, each
 
 FAULTS = [
@@ -103,3 +105,23 @@ def test_found_and_fixed(bench, fault):
 @each(FAULTS)
 def test_a_near_miss_is_quiet(bench, fault):
     fault.assert_near_miss_is_quiet(bench)
+
+
+VIEW = "grid = torch.zeros(3, 4)\nflat = grid.t().view(-1)  # <- view-needs-contiguous\n"
+
+
+@pytest.mark.parametrize(
+    ("then", "safeties"),
+    [
+        ("print(flat.sum())", ["safe", "review"]),
+        ("def fill(values):\n    values.fill_(1)\nfill(flat)", ["review", "review"]),
+        ("grid += 1", ["review", "review"]),
+        ("flat[0] = 1", []),
+        ("flat.data.add_(1)", []),
+        ("nn.init.ones_(flat)", []),
+        ("torch.ones(12, out=flat)", []),
+    ],
+)
+def test_a_copy_does_not_stand_in_for_a_view_that_is_written(bench, then, safeties):
+    (finding,) = bench.traced(VIEW + then)
+    assert [fix.safety for fix in finding.fixes] == safeties
