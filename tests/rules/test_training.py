@@ -54,7 +54,7 @@ FAULTS = [
             backbone.fc.out_features = config.classes  # <- layer-size-assigned
             return backbone
         """,
-        "backbone.fc = nn.Linear(backbone.fc.in_features, config.classes)",
+        "backbone.fc = nn.Linear(backbone.fc.in_features, config.classes, bias=backbone.fc.bias is not None",
         ("backbone.fc.out_features", "config.out_features"),
         STATIC,
     ),
@@ -69,7 +69,7 @@ FAULTS = [
                 adam.step()
                 decay.step()  # <- learning-rate-vanishes
         """,
-        "adam.step()\n    decay.step()",
+        "\n    decay.step()",
         ("ExponentialLR(adam, gamma=0.5)", "OneCycleLR(adam, 0.01, total_steps=48)"),
         TRACED,
     ),

@@ -17,6 +17,11 @@ class Marker:
     FUNCTION: Final = "function"
     # An optimizer's step, as the writer of its parameters.
     STEP: Final = "step"
+    # A scheduler's `rates`, as pairs of the part of the run that is over and the learning rate then. They
+    # are `projected` if a loop was cut.
+    SCHEDULE: Final = "schedule"
+    # A layer's size of this `name` was assigned, and its weight has kept the size that it was `built` with.
+    SIZE_ASSIGNED: Final = "size_assigned"
     # Its input again, after a change that was not seen.
     ALIAS: Final = "alias"
     # In a trace, a tensor that was made where nothing was recorded.
@@ -106,6 +111,9 @@ INDEXING = family(
     index_add index_copy index_fill index_put index_reduce take take_along_dim one_hot
     cross_entropy nll_loss"""
 )
+# The attributes of layers that repeat a size of the weight, each with its axis there.
+LAYER_SIZES = dict.fromkeys(("out_features", "out_channels", "num_embeddings", "num_features"), 0)
+LAYER_SIZES |= dict.fromkeys(("in_features", "in_channels", "embedding_dim"), 1)
 # Tensors made from Python or NumPy data.
 CONVERSIONS = family("tensor as_tensor from_numpy asarray")
 

@@ -28,6 +28,7 @@ from tensorsight.worker.base.patches import Patch, replace, wrap
 from tensorsight.worker.recording.recorder import Observer, Recorder
 from tensorsight.worker.recording.watchers.loaders import LoaderWatcher
 from tensorsight.worker.shortening import skipping
+from tensorsight.worker.shortening.schedules import Schedules
 from tensorsight.worker.shortening.side_effects import Cuts, may_come_from_cuts
 
 # A run that would end within this many budgets is left whole.
@@ -44,6 +45,7 @@ class Loop:
     def __init__(self, loops: ShortLoops) -> None:
         self.activity, self.work, self.calls = loops.activity, loops.work, loops.calls
         self.cuts, self.updates = loops.cuts, loops.updates
+        self.scheduled = loops.schedules.counts
         self.iterations = self.pattern = 0
         self.began, self.entered = 0.0, loops.last_iteration
         self.number: int | None = None
@@ -54,6 +56,7 @@ class ShortLoops(Feature, Observer):
         super().__init__(run)
         self._recorder, self._request = run.require(Recorder), run.request
         run.require(LoaderWatcher)
+        self.schedules = Schedules(self._recorder)
         self._runs: list[LoopRun] = []
         # `activity` changes with any of the others, so a plain loop compares one number in each iteration.
         self.activity = self.work = self.updates = self.cuts = 0
@@ -78,12 +81,14 @@ class ShortLoops(Feature, Observer):
         yield replace(f"builtins:{instrument.WHILE}", self._while, reason)
         yield replace(f"builtins:{instrument.AGAIN}", self._again, reason)
         yield wrap(compat.LOADER_NEXT, self._next_batch, "skips batches without loading them")
+        yield wrap("torch.optim.lr_scheduler:LRScheduler.step", self.schedules.step, "follows it past a cut")
 
     def start(self, on_removal: ExitStack) -> None:
         on_removal.enter_context(self._recorder.observed_by(self))
 
     def contribute(self, trace: Trace) -> None:
         trace.loops, trace.seconds_saved = list(self._runs), self._seconds_saved
+        trace.evidence.nodes += self.schedules.nodes()
 
     def reconsider(self, error: BaseException, diagnosis: Diagnosis) -> Diagnosis | None:
         if not self.cuts or isinstance(diagnosis.ending, NeedsGpu) or isinstance(error, ImportError):
@@ -135,7 +140,8 @@ class ShortLoops(Feature, Observer):
         self._shortened.add(marker)
         return True
 
-    def note_cut(self, loop: Loop, how: str, place: Span | None = None) -> None:
+    def note_cut(self, loop: Loop, how: str, place: Span | None = None, skipped: int = 0) -> None:
+        """`skipped` counts the iterations that are left out, where that is known."""
         recorder = self._recorder
         place = place or next(iter(recorder.here()), None)
         if not self.cuts:
@@ -144,6 +150,7 @@ class ShortLoops(Feature, Observer):
         self._has_cut_training |= self.updates != loop.updates
         self._remember(loop, cut=True)
         recorder.note_gap()
+        self.schedules.skip(loop.scheduled, loop.iterations, skipped)
         where = f" at {os.path.basename(place.path)}:{place.line}" if place else ""
         self.run.assume(f"the loop{where} is shortened: {how}", verb="cut")
 
@@ -201,10 +208,10 @@ class ShortLoops(Feature, Observer):
         finally:
             self._passing_over, self._draining = before
         if skipped:
-            has_end = left is not None and left < skipping.ENDLESS
-            self.note_cut(
-                loop, "its first iterations and its last run" if has_end else "it is left early", place
-            )
+            if left is not None and left < skipping.ENDLESS:
+                self.note_cut(loop, "its first iterations and its last run", place, left - 1)
+            else:
+                self.note_cut(loop, "it is left early", place)
         return rest
 
     def _while(self, marker: str) -> None:
@@ -239,7 +246,8 @@ class ShortLoops(Feature, Observer):
         left = partial(skipping.items_left, iterator, 0)
         if (self._draining and (left() or 0) > 1) or (owns_loop and self.is_due(loop, left)):
             count = left()
-            self.note_cut(loop, "its first batches and its last run" if count else "it is left early")
+            how = "its first batches and its last run" if count else "it is left early"
+            self.note_cut(loop, how, skipped=count - 1 if count else 0)
             if count is None:
                 raise StopIteration
             for _ in range(count - 1):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import ast
 from typing import NamedTuple
 
 from tensorsight.core.evidence import Failure, Node
@@ -12,7 +12,6 @@ from tensorsight.worker.base.usercode import UserCode
 
 _JOINS = family("cat concat concatenate stack vstack hstack dstack column_stack pad_sequence")
 _FROM_PYTHON = family("tensor as_tensor asarray from_numpy new_tensor") | {Marker.UNSEEN}
-_NAMED_SLICE = re.compile(r"\[.*([A-Za-z_]\w*\s*:|:\s*[A-Za-z_])")
 
 
 class Cuts(NamedTuple):
@@ -55,5 +54,15 @@ def _is_collected(node: Node, code: UserCode) -> bool:
         return grows or (node.layer is None and (len(places) < 2 or len(set(places)) < len(places)))
     if node.op == "getitem" and node.layer is None and node.stack:
         place = node.stack[0]
-        return bool(_NAMED_SLICE.search(code.sources[place.path].line(place.line)))
+        return _has_named_slice(code.sources[place.path].text_of(place))
     return node.op in _FROM_PYTHON and node.facts.shape != ()
+
+
+def _has_named_slice(expression: str) -> bool:
+    """As `seen[:count]` has."""
+    try:
+        tree = ast.parse(f"({expression}\n)")
+    except SyntaxError:  # only a whole statement stands for this place
+        return True
+    slices = (node for node in ast.walk(tree) if isinstance(node, ast.Slice))
+    return any(isinstance(part, ast.Name) for node in slices for part in ast.walk(node))

@@ -16,7 +16,7 @@ from torch import nn
 
 from tensorsight.core.evidence import Event, EventKind, Layer, Node, Stack
 from tensorsight.core.facts import TensorFacts
-from tensorsight.core.ops import Marker
+from tensorsight.core.ops import LAYER_SIZES, Marker
 from tensorsight.core.trace import Trace
 from tensorsight.worker.base.calls import Call, tensors_in
 from tensorsight.worker.base.compat import raw_torch
@@ -25,7 +25,7 @@ from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.patches import Patch, wrap
 from tensorsight.worker.base.rendering import Renderer, constructor_arguments, constructor_frame
 from tensorsight.worker.recording.recorder import Recorder
-from tensorsight.worker.recording.watchers import checkpoints
+from tensorsight.worker.recording.watchers import checkpoints, layer_sizes
 from tensorsight.worker.recording.watchers.backward import BackwardWatcher
 
 # A loss that is built anew at every step would otherwise give every step its own nodes.
@@ -44,12 +44,14 @@ class LayerWatcher(Feature):
         self._built_at: dict[tuple[int, type], list[Layer]] = {}
         self._calls: Counter[Layer] = Counter()
         self._kinds: set[type] = set()
+        self._assigned: dict[tuple[Stack, str], tuple[Layer, layer_sizes.Assignment]] = {}
         self._inside_method = False
         self._outermost: nn.Module | None = None
 
     def patches(self) -> Iterator[Patch]:
         yield wrap("torch.nn:Module.__init__ __setstate__", self._build, "notes where a layer is built")
         yield wrap("torch.nn:Module.__call__", self._call, "notes which layer is running")
+        yield wrap("torch.nn:Module.__setattr__", self._assign, "notes a size given to a built layer")
         yield wrap("torch.nn:Module.train", self._set_mode, "notes the switch between train and eval")
         yield wrap("torch.nn:Module.state_dict", partial(self._note_use, "state_dict"), "notes a checkpoint")
         yield wrap("torch.nn:Module.load_state_dict", self._load, "notes how a checkpoint fails to fit")
@@ -62,6 +64,11 @@ class LayerWatcher(Feature):
 
     def contribute(self, trace: Trace) -> None:
         trace.evidence.layers += self._seen
+        for (stack, name), (layer, assigned) in list(self._assigned.items()):
+            if assigned.is_idle():
+                options = {"name": name, "built": assigned.built}
+                node = Node(Marker.SIZE_ASSIGNED, TensorFacts(), stack, options=options, layer=layer)
+                trace.evidence.nodes.append(node)
 
     def layer_of(self, module: nn.Module) -> Layer:
         known = self._layers.get(id(module))
@@ -133,6 +140,16 @@ class LayerWatcher(Feature):
         except (AssertionError, ValueError) as error:
             self._recorder.note_attempt(error, Marker.ATTENTION, Call(nn.MultiheadAttention, args, kwargs))
             raise
+
+    def _assign(self, original: Callable[..., None], module: nn.Module, name: str, value: Any) -> None:
+        if name in LAYER_SIZES and self._recorder.code.called_directly(sys._getframe(1)):
+            assigned = layer_sizes.assignment(module, name)
+            # A `forward` of the user's own may read the size, as a layer of variable width does.
+            forward = getattr(type(module).forward, "__code__", None)
+            is_own = forward is not None and forward.co_filename in self._recorder.code.sources
+            if assigned and isinstance(value, int) and value != assigned.built and not is_own:
+                self._assigned.setdefault((self._recorder.here(), name), (self.layer_of(module), assigned))
+        original(module, name, value)
 
     def _set_mode(self, original: Callable[..., Any], module: nn.Module, /, mode: bool = True) -> Any:
         return self._note_use("train" if mode else "eval", original, module, mode)
