@@ -1,8 +1,11 @@
 import os
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
+from tensorsight.core.crashes import LOG_VARIABLE
 from tensorsight.engine.engine import Engine
 from tests.devices import DEVICE, move_to_device
 from tests.programs import Bench
@@ -11,6 +14,13 @@ from tests.programs import Bench
 WORKER_PYTHON = os.environ.get("TENSORSIGHT_TEST_PYTHON", sys.executable)
 # No install can supply these.
 HARDWARE = ("GPU", "Landlock")
+# Set before any test module copies the environment, so that commands and servers write there too.
+ERROR_LOG = Path(tempfile.gettempdir(), f"tensorsight-errors-{os.getpid()}.log")
+os.environ[LOG_VARIABLE] = str(ERROR_LOG)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "crashes: makes Tensorsight itself fail, on purpose")
 
 
 def pytest_addoption(parser):
@@ -35,6 +45,16 @@ def refuse_skip(report, config):
     return report
 
 
+@pytest.fixture(autouse=True)
+def no_contained_errors(request):
+    """Users get the rest of their report after an error of Tensorsight's. A test fails."""
+    yield
+    errors = ERROR_LOG.read_text(encoding="utf-8") if ERROR_LOG.exists() else ""
+    ERROR_LOG.unlink(missing_ok=True)
+    if errors and not request.node.get_closest_marker("crashes"):
+        pytest.fail(errors, pytrace=False)
+
+
 @pytest.fixture(scope="session")
 def warm_engine():
     problems = []
@@ -53,5 +73,4 @@ def bench(warm_engine, tmp_path, monkeypatch, request):
     if DEVICE:
         move_to_device(bench, request.node, monkeypatch)
     bench.configure()
-    yield bench
-    assert not [problem for problem in problems if "internal error" in problem]
+    return bench

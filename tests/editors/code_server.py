@@ -44,6 +44,7 @@ class CodeServer:
             "PATH": "/usr/bin:/bin",
             "CUDA_VISIBLE_DEVICES": "",
             "EXTENSIONS_GALLERY": "{}",
+            "TENSORSIGHT_ERROR_LOG": os.environ["TENSORSIGHT_ERROR_LOG"],
         }
         self._command = [
             *(NODE, ENTRY, "--config", home / "config.yaml"),

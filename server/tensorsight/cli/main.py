@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from tensorsight.cli import terminal
 from tensorsight.cli.arguments import parse
 from tensorsight.cli.outcome import ExitStatus
+from tensorsight.core.crashes import Crashes
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,14 +24,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         options = parse(sys.argv[1:] if argv is None else argv)
+        debug = getattr(options, "debug", False) or os.environ.get("TENSORSIGHT_DEBUG", "") not in ("", "0")
         log = logging.getLogger("tensorsight")
-        log.setLevel(
-            logging.WARNING if os.environ.get("TENSORSIGHT_DEBUG", "") in ("", "0") else logging.DEBUG
-        )
+        log.setLevel(logging.DEBUG if debug else logging.WARNING)
         if options.command != "serve":  # which logs to its editor
             log.handlers = [terminal.LogHandler()]
-        # Each command is a module, imported only when it runs.
-        command = importlib.import_module(f"tensorsight.cli.commands.{options.command}")
-        return int(command.run(options))
+            # The report names each crash, and a traceback beside it would read as the program's.
+            log.handlers[0].addFilter(lambda record: debug or record.name != Crashes.__module__)
+        crashes = Crashes()
+        with crashes.contained(f"all that `{options.command}` had yet to report"):
+            # Each command is a module, imported only when it runs.
+            command = importlib.import_module(f"tensorsight.cli.commands.{options.command}")
+            return int(command.run(options))
+        terminal.tell_crashes(crashes)
+        return ExitStatus.COULD_NOT_RUN
     except KeyboardInterrupt:
         return ExitStatus.INTERRUPTED

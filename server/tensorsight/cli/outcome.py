@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple
 
+from tensorsight.core.crashes import Crash
 from tensorsight.core.files import UnreadableSource
 from tensorsight.core.findings import Finding
 from tensorsight.core.source import Source, Span
+from tensorsight.core.unchecked import not_checked
 
 if TYPE_CHECKING:
     from tensorsight.engine.results import TensorView, TraceReport
@@ -73,6 +75,7 @@ class Outcome:
     skipped: int = 0
     shown: Mapping[str, list[TensorView]] = field(default_factory=dict)
     fixable: tuple[str, ...] = ()
+    crashes: tuple[Crash, ...] = ()
 
     def exit_status(self) -> ExitStatus:
         statuses = {report.trace.status for report in self.traces}
@@ -80,7 +83,7 @@ class Outcome:
             return ExitStatus.COULD_NOT_RUN
         if any(finding.severity != "hint" for finding in self.findings):
             return ExitStatus.FINDINGS
-        return ExitStatus.PARTIAL if "partial" in statuses else ExitStatus.CLEAN
+        return ExitStatus.PARTIAL if "partial" in statuses or self.crashes else ExitStatus.CLEAN
 
 
 def in_order(findings: Iterable[Finding]) -> tuple[Finding, ...]:
@@ -97,6 +100,16 @@ def relative(path: str) -> str:
 
 def target_name(path: str, name: str | None) -> str:
     return f"{relative(path)}::{name}" if name else relative(path)
+
+
+def crash_note(crash: Crash) -> str:
+    return f"{crash.message}\n{not_checked([crash.unchecked(relative)])}"
+
+
+def trace_note(report: TraceReport) -> str:
+    """For the formats that give a trace one message."""
+    unchecked = not_checked([item.what for item in report.unchecked])
+    return f"{target_name(report.path, report.name)}: {report.summary()}\n{unchecked}".rstrip()
 
 
 def counted(count: int, noun: str) -> str:

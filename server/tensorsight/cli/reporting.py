@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
+from dataclasses import replace
 
 from tensorsight.cli import formats, terminal
 from tensorsight.cli.outcome import ExitStatus, Outcome, counted, relative
@@ -36,6 +37,9 @@ def conclude(engine: Engine, options: argparse.Namespace, analyse: Callable[[], 
                 engine.close(path)
             again()
         terminal.report(formats.render(options.format, outcome))
+    else:
+        first = replace(first, crashes=outcome.crashes)
+        terminal.tell_crashes(first.crashes)
     return ExitStatus.COULD_NOT_RUN if refused else (first if options.diff else outcome).exit_status()
 
 

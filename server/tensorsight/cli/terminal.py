@@ -9,6 +9,9 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import IO, AnyStr
 
+from tensorsight.cli.outcome import crash_note
+from tensorsight.core.crashes import Crash
+
 # A line is pieces of text, each plain or with a rich style.
 Line = Sequence[str | tuple[str, str]]
 
@@ -69,6 +72,13 @@ def report_bytes(data: bytes) -> None:
 def tell(message: str) -> None:
     """Progress and problems, which are no part of the report."""
     _write(sys.stderr, _inert(harmless(message)) + "\n")
+
+
+def tell_crashes(crashes: Iterable[Crash]) -> None:
+    """Where no report is printed that could name them."""
+    for crash in crashes:
+        for line in crash_note(crash).split("\n"):
+            tell(line)
 
 
 class LogHandler(logging.Handler):

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from tensorsight.core.crashes import Crash, Crashes
+from tensorsight.core.endings import InternalError, NotStarted
 from tensorsight.core.evidence import Evidence
 from tensorsight.core.files import UnreadableSource
 from tensorsight.core.findings import Finding
 from tensorsight.core.settings import Settings
-from tensorsight.core.source import Source
+from tensorsight.core.source import Source, Span
 from tensorsight.core.trace import Trace
 from tensorsight.engine import ignores, rule_runner
 from tensorsight.engine.projects import Projects
@@ -45,6 +47,20 @@ class Checked(NamedTuple):
     values: Evidence
     sources: dict[str, Source]
     generation: int
+    crashes: tuple[Crash, ...]
+    # For the place of each inferred failure, the places that made its operands.
+    upstream: dict[Span, set[Span]]
+
+    def findings_beside(self, traces: Sequence[Trace]) -> list[Finding]:
+        """Without the failures that are inferred from the result of an op that failed in a trace."""
+        failed = {item.stack[0] for trace in traces for item in trace.evidence.failures if item.stack}
+        return [
+            item
+            for item in self.findings
+            if item.symptom is None
+            or item.symptom in failed
+            or failed.isdisjoint(self.upstream.get(item.symptom, ()))
+        ]
 
 
 @dataclass
@@ -52,11 +68,15 @@ class Checker:
     workspace: Workspace
     projects: Projects
     lookups: Lookups
-    notify: Callable[[str], None]
+    crashes: Crashes
     cache: dict[str, Checked] = field(default_factory=dict)
 
     def over(self, workspace: Workspace) -> Checker:
         return replace(self, workspace=workspace, cache=dict(self.cache))
+
+    def afresh(self) -> Checker:
+        """For one piece of work, whose crashes must be told from those of earlier work."""
+        return replace(self, crashes=Crashes(self.crashes.add))
 
     def python_for(self, path: str) -> str:
         project = self.projects.of(path)
@@ -66,18 +86,32 @@ class Checker:
         known = self.cache.get(path)
         if known is None or known.generation != self.lookups.generation or not self.is_current(known.sources):
             known = self.cache[path] = self.analysed(path)
+        self._own_up(known.crashes)
         return known
 
     @collector_paused()
     def analysed(self, path: str) -> Checked:
         root, python, generation = self.projects.of(path).root, self.python_for(path), self.lookups.generation
         project = Project(root, self.workspace.file, lambda name: self.lookups.torch_base(name, root, python))
-        analysis = analyse(self.workspace.file(path), project)
-        findings = rule_runner.run_rules(
-            Context(self.workspace, analysis.evidence, analysis.usage, python), self.notify
-        )
-        sources = {file.path: file.source for file in (analysis.file, *analysis.read)}
-        return Checked(findings, Evidence(values=analysis.evidence.values), sources, generation)
+        findings, evidence, sources, crashes = [], Evidence(), {path: self.workspace.source(path)}, Crashes()
+        with crashes.contained("the static rules", path, unless=UnreadableSource):
+            analysis = analyse(self.workspace.file(path), project)
+            evidence = analysis.evidence
+            sources = {file.path: file.source for file in (analysis.file, *analysis.read)}
+            findings = rule_runner.run_rules(
+                Context(self.workspace, evidence, analysis.usage, python), crashes, path
+            )
+        self._own_up(crashes)
+        values = Evidence(values=evidence.values)
+        return Checked(findings, values, sources, generation, tuple(crashes), _upstream(evidence))
+
+    def _own_up(self, crashes: Iterable[Crash]) -> None:
+        """A rule that is turned off would have reported nothing, so its crash is only logged."""
+        for crash in crashes:
+            if not (crash.rule and crash.path) or rule_runner.is_selected(
+                crash.rule, self.projects.of(crash.path).settings
+            ):
+                self.crashes.add(crash)
 
     def is_current(self, sources: dict[str, Source]) -> bool:
         try:
@@ -90,10 +124,11 @@ class Checker:
         static: list[Finding] = []
         for path in paths:
             with suppress(UnreadableSource):
-                static += self.checked(path).findings
-        return self.reported(
-            paths, rule_runner.merge(rule_runner.run_rules(context, self.notify), static, [trace]), [trace]
-        )
+                static += self.checked(path).findings_beside([trace])
+        crashes = Crashes()
+        traced = rule_runner.run_rules(context, crashes, paths[0])
+        self._own_up([*worker_crashes(trace, paths[0]), *crashes])
+        return self.reported(paths, rule_runner.merge(traced, static, [trace]), [trace])
 
     def reported(
         self, paths: Iterable[str], findings: list[Finding], traces: Sequence[Trace] = ()
@@ -104,6 +139,8 @@ class Checker:
         for finding in findings:
             by_file.setdefault(finding.span.path, []).append(finding)
         kept = []
+        # A crash may have cost the very finding that a comment is there for, in any file.
+        lost = {crash.rule for crash in self.crashes}
         for path, found in by_file.items():
             settings = self.projects.of(path).settings
             traced = any(trace.status == "complete" and trace.call is None for trace in traces)
@@ -113,12 +150,30 @@ class Checker:
             ) -> bool:
                 return (
                     asked
+                    and lost.isdisjoint((None, name))
                     and rule_runner.is_selected(name, settings)
                     and (final or rules_by_name()[name].reads == "source")
                 )
 
             with suppress(UnreadableSource):
                 if "tensorsight:" in self.workspace.source(path).text:
-                    found = ignores.apply(self.workspace.file(path), found, is_conclusive=is_conclusive)
+                    with self.crashes.contained("the ignore comments", path, unless=UnreadableSource):
+                        found = ignores.apply(self.workspace.file(path), found, is_conclusive=is_conclusive)
                 kept += rule_runner.selected(found, settings)
         return sorted(kept, key=lambda finding: finding.span)
+
+
+def worker_crashes(trace: Trace, path: str) -> list[Crash]:
+    crashes = [Crash(error, "part of the run", path) for error in trace.internal_errors]
+    ending = trace.ending.ending if isinstance(trace.ending, NotStarted) else trace.ending
+    if isinstance(ending, InternalError):
+        crashes.append(Crash(ending, "the rest of the run", path))
+    return crashes
+
+
+def _upstream(evidence: Evidence) -> dict[Span, set[Span]]:
+    return {
+        failure.stack[0]: {node.stack[0] for node in failure.call.ancestry() if node.stack}
+        for failure in evidence.failures
+        if failure.stack and failure.call
+    }

@@ -8,16 +8,20 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from tensorsight.core import trace_file
+from tensorsight.core.crashes import Crash, Crashes
+from tensorsight.core.endings import Completed, NotStarted
 from tensorsight.core.files import UnreadableSource
 from tensorsight.core.findings import Finding, Fix, Related
 from tensorsight.core.settings import Settings
 from tensorsight.core.source import Source
+from tensorsight.core.trace import Trace, Unchecked
 from tensorsight.core.trace_file import StoredTrace
 from tensorsight.engine import discovery, ignores, rule_runner
-from tensorsight.engine.checker import Checked, Checker, collector_paused
+from tensorsight.engine.checker import Checked, Checker, collector_paused, worker_crashes
 from tensorsight.engine.dimensions import Dimensions
 from tensorsight.engine.projects import Projects
 from tensorsight.engine.reports import Reports
@@ -41,12 +45,14 @@ class Engine:
         overrides: Mapping[str, Any] | None = None,
         notify: Callable[[str], None] = lambda _: None,
         on_change: Callable[[], None] | None = None,
+        on_crash: Callable[[Crash], None] = lambda _: None,
     ) -> None:
         """With `on_change`, slow look-ups run in the background, and it is called when one has news."""
+        self.crashes = Crashes(on_crash)
         self._tell = notify
         self._told: set[str] = set()
         self._workspace = Workspace()
-        self._lookups = Lookups(on_change)
+        self._lookups = Lookups(on_change, self.crashes)
         self._in_background = on_change is not None
         self._problems: dict[str, tuple[Source, list[Related]]] = {}
         self._workers: dict[str, WorkerClient] = {}
@@ -61,7 +67,7 @@ class Engine:
     ) -> None:
         """`overrides` are keyed like `[tool.tensorsight]`, and win over it. Those of a folder win in it."""
         self._projects = Projects(overrides, self._notify, by_folder or {}, trusted)
-        self._checker = Checker(self._workspace, self._projects, self._lookups, self._notify)
+        self._checker = Checker(self._workspace, self._projects, self._lookups, self.crashes)
 
     def settings_for(self, path: str) -> Settings:
         return self._projects.of(path).settings
@@ -98,12 +104,14 @@ class Engine:
 
     def check(self, path: str) -> list[Finding]:
         """Static findings, merged with those of the traces that ran this very text."""
-        own, *others = self._analyses(path)
-        static = [
-            *own.findings,
-            *(item for other in others for item in other.findings if item.span.path == path),
-        ]
+        checker = self._checker.afresh()
+        own, *others = self._analyses(checker, path)
         reports = self.reports.latest_first(path)
+        traces = [tracked.report.trace for tracked in reports if tracked.is_unedited]
+        static = [
+            *own.findings_beside(traces),
+            *(item for other in others for item in other.findings_beside(traces) if item.span.path == path),
+        ]
         traced: list[Finding] = []
         stale: list[Finding] = []
         # Static findings of a report are taken from it too, since their fixes have been verified.
@@ -111,12 +119,11 @@ class Engine:
             (stale if tracked.is_stale else traced).extend(
                 item for item in tracked.findings if item.span.path == path
             )
-        traces = [tracked.report.trace for tracked in reports if tracked.is_unedited]
         findings = rule_runner.merge(traced, static, traces)
         findings += [
             item for item in stale if not any(rule_runner.same_fault(item, other) for other in findings)
         ]
-        return self._checker.reported([] if reports else [path], findings)
+        return checker.reported([] if reports else [path], findings)
 
     def check_all(self, paths: list[str]) -> tuple[list[Finding], dict[str, str]]:
         """The findings that these files have or reveal, and the reason for each file that was skipped."""
@@ -124,20 +131,20 @@ class Engine:
             return self._check_all(paths)
 
     def _check_all(self, paths: list[str]) -> tuple[list[Finding], dict[str, str]]:
-        findings, skipped = [], {}
+        checker, findings, skipped = self._checker.afresh(), [], {}
         for path in paths:
             if gc.get_count()[0] > _OBJECTS_BETWEEN_COLLECTIONS:
                 gc.collect()
             try:
-                findings += self._checker.analysed(path).findings
-                self._problems[path] = self.source(path), self._workspace.file(path).problems
+                findings += checker.analysed(path).findings
+                self._problems[path] = self.source(path), []
+                with checker.crashes.contained("the static rules", path, unless=UnreadableSource):
+                    self._problems[path] = self.source(path), self._workspace.file(path).problems
             except UnreadableSource as error:
                 skipped[path] = str(error)
-            except Exception as error:
-                skipped[path] = f"internal error: {type(error).__name__}: {error}"
         included = [item for item in findings if not discovery.is_excluded(item.span.path, self._projects)]
         checked = [path for path in paths if path not in skipped]
-        return self._checker.reported(checked, rule_runner.merge((), included)), skipped
+        return checker.reported(checked, rule_runner.merge((), included)), skipped
 
     def ignore_fix(self, finding: Finding) -> Fix | None:
         return ignores.ignore_fix(self.source(finding.span.path), finding)
@@ -185,21 +192,37 @@ class Engine:
         verify: bool = True,
     ) -> TraceReport:
         """Run a script, or one class or function. `on_findings` is called before fixes are verified."""
+        checker = self._checker.over(self._workspace.frozen()).afresh()
+        crashes, unverified, known_crashes = checker.crashes, None, 0
 
-        def publish(report: TraceReport, is_final: bool = False) -> None:
+        def publish(report: TraceReport, tell: Callable[[TraceReport], None] | None = None) -> TraceReport:
+            for crash in worker_crashes(report.trace, path):
+                crashes.add(crash)
+            report = _admitting(report, crashes)
             # What a cancelled run has recorded must not replace a whole trace.
             if not (cancel and cancel.is_set()):
                 self.reports.keep(report)
-                if on_findings and not is_final:
-                    on_findings(report)
+                if tell:
+                    tell(report)
+            return report
 
-        project = self._projects.of(path)
-        checker = self._checker.over(self._workspace.frozen())
+        def before_verifying(report: TraceReport) -> None:
+            nonlocal unverified, known_crashes
+            publish(report, on_findings)
+            unverified, known_crashes = report, len(crashes)
+
         worker, earlier = self._worker(path), self.reports.earlier_call(path, name)
-        tracer = Tracer(worker, checker, project, cancel or threading.Event(), verify, earlier)
-        report = tracer.run(path, name, call, arguments, on_output, publish)
-        publish(report, is_final=True)
-        return report
+        tracer = Tracer(
+            worker, checker, self._projects.of(path), cancel or threading.Event(), verify, earlier
+        )
+        try:
+            report = tracer.run(path, name, call, arguments, on_output, before_verifying)
+        except Exception as error:
+            crash = Crash.of(error, "the fixes" if unverified else "the rest of the run", path)
+            crashes.add(crash)
+            report = TraceReport(path, name, Trace(NotStarted(crash.error)), (), {})
+        # A finding that a crash hides in a second trace would make its fix look verified.
+        return publish(unverified if unverified and len(crashes) > known_crashes else report)
 
     def save_trace(self, report: TraceReport, file: str) -> None:
         """Raises BadTraceFile, as `open_trace` does."""
@@ -210,10 +233,11 @@ class Engine:
         """Run the rules on a saved trace, for the copy of its project at `root`. Fixes are not verified."""
         stored = trace_file.read(file, os.path.abspath(root))
         sources = {source.path: source for source in stored.sources}
-        checker = self._checker.over(self._workspace.frozen(sources))
+        checker = self._checker.over(self._workspace.frozen(sources)).afresh()
         findings = tuple(checker.with_trace(list(sources), stored.trace) if sources else ())
         dimensions = Dimensions(stored.trace, sources)
         report = TraceReport(stored.path, stored.name, stored.trace, findings, sources, dimensions)
+        report = _admitting(report, checker.crashes)
         self.reports.keep(report)
         return report
 
@@ -248,9 +272,9 @@ class Engine:
         python = self._checker.python_for(path)
         return self._workers.setdefault(python, WorkerClient(python))
 
-    def _analyses(self, path: str) -> list[Checked]:
+    def _analyses(self, checker: Checker, path: str) -> list[Checked]:
         """The file's own analysis, then those of the files that are known to call into it."""
-        checker, found = self._checker, [self._checker.checked(path)]
+        found = [checker.checked(path)]
         callers = [
             other
             for other in self._workspace.buffers
@@ -265,12 +289,21 @@ class Engine:
 
     def _inferred(self, path: str) -> list[Views]:
         """From real call sites first, and then from the file by itself."""
-        source, (own, *callers) = self.source(path), self._analyses(path)
+        source, (own, *callers) = self.source(path), self._analyses(self._checker, path)
         views = []
         for checked in callers:
             basis = f"inferred from its use in {os.path.basename(next(iter(checked.sources)))}, not traced"
             views.append(Views(source, checked.values, basis, False))
         return [*views, Views(source, own.values, "inferred from the source, not traced", False)]
+
+
+def _admitting(report: TraceReport, crashes: Crashes) -> TraceReport:
+    """With a crash the trace is partial, however far the program got, and says what was lost."""
+    if not crashes:
+        return report
+    trace, lost = report.trace, dict.fromkeys(Unchecked(crash.unchecked()) for crash in crashes)
+    ending = next(iter(crashes)).error if isinstance(trace.ending, Completed) else trace.ending
+    return replace(report, trace=replace(trace, ending=ending, unchecked=[*lost, *trace.unchecked]))
 
 
 def _best(views: list[TensorView]) -> TensorView | None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import cast
 
+from tensorsight.core.crashes import Crashes
 from tensorsight.core.findings import Finding, Severity
 from tensorsight.core.settings import Settings
 from tensorsight.core.trace import Trace
@@ -13,18 +14,14 @@ from tensorsight.rules.context import Context
 from tensorsight.rules.registry import rules_by_name
 
 
-def run_rules(context: Context, notify: Callable[[str], None]) -> list[Finding]:
+def run_rules(context: Context, crashes: Crashes, path: str) -> list[Finding]:
     """The findings of every rule, selected or not: one that is off still claims its failures."""
     findings = []
     for rule in rules_by_name().values():
-        if rule.reads not in ("both", "trace" if context.trace else "source"):
-            continue
-        try:
-            findings += [
-                rule.finding(fault, "trace" if context.trace else "static") for fault in rule.check(context)
-            ]
-        except Exception as error:
-            notify(f"internal error in the rule {rule.name}: {type(error).__name__}: {error}")
+        if rule.reads in ("both", "trace" if context.trace else "source"):
+            with crashes.contained(f"the rule `{rule.name}`", path, rule.name):
+                for fault in rule.check(context):
+                    findings.append(rule.finding(fault, "trace" if context.trace else "static"))
     return findings
 
 

@@ -30,7 +30,9 @@ def refresh(session: Session) -> None:
     if session.was_shut_down:
         return
     had_traces = session.last_target is not None
-    diagnostics.publish(session)
+    # A timer calls this, and a finished trace, whose answer must still go out.
+    with session.engine.crashes.contained("the latest changes"):
+        diagnostics.publish(session)
     # Without a trace, lenses change only with their own file.
     stale = {
         types.WORKSPACE_CODE_LENS_REFRESH: had_traces,

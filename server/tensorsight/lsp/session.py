@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
 from lsprotocol import types
 from pygls import uris
+from pygls.exceptions import FeatureNotificationError, FeatureRequestError, JsonRpcException
 from pygls.lsp.server import LanguageServer
 
 from tensorsight import __version__
+from tensorsight.core.crashes import Crash
 from tensorsight.core.files import UnreadableSource
 from tensorsight.core.source import Source, Span
+from tensorsight.core.unchecked import not_checked
 from tensorsight.engine.engine import Engine
 from tensorsight.engine.results import TraceReport
 from tensorsight.lsp.positions import Page
@@ -51,6 +54,7 @@ class Session(LanguageServer):
         self.engine = Engine(
             notify=lambda message: self.call_soon(self.show, message),
             on_change=lambda: self.call_soon(on_change, self),
+            on_crash=lambda crash: self.call_soon(self._tell_crash, crash),
         )
         # By path: one for a file, or one for each code cell of a notebook.
         self.documents: dict[str, list[Document]] = {}
@@ -60,7 +64,7 @@ class Session(LanguageServer):
         self.published: dict[str, list[types.Diagnostic]] = {}
         self.pending_refresh: asyncio.TimerHandle | None = None
         self.hints_are_stale = False
-        self.failed_paths: set[str] = set()
+        self.failed_paths: set[str | None] = set()
         self.initial_settings: dict[str, Any] = {}
         self.loop: asyncio.AbstractEventLoop | None = None
         self.was_shut_down = False
@@ -71,16 +75,26 @@ class Session(LanguageServer):
 
     def attempt(self, analyse: Callable[[str], _Result], path: str) -> _Result | None:
         """None for a file that cannot be analysed, which must not cost the user the other files."""
-        try:
+        with self.engine.crashes.contained("the findings and facts", path), suppress(UnreadableSource):
             return analyse(path)
-        except UnreadableSource:
-            return None
-        except Exception as error:
-            if path not in self.failed_paths:
-                self.failed_paths.add(path)
-                logging.getLogger(__name__).exception("could not analyse %s", path)
-                self.show(f"internal error in {os.path.basename(path)}: {type(error).__name__}: {error}")
-            return None
+        return None
+
+    def report_server_error(self, error: Exception, source: Any) -> None:
+        """pygls has caught this, and has answered the request if there was one."""
+        cause = sys.exc_info()[1] or error  # For some handlers, `error` is pygls's wrapper.
+        if isinstance(cause, JsonRpcException) or source not in (
+            FeatureRequestError,
+            FeatureNotificationError,
+        ):
+            super().report_server_error(error, source)
+        else:
+            self.engine.crashes.add(Crash.of(cause, "what the editor last asked for"))
+
+    def _tell_crash(self, crash: Crash) -> None:
+        """Once for each file: the log has the others."""
+        if crash.path not in self.failed_paths:
+            self.failed_paths.add(crash.path)
+            self.show(f"{crash.message}. {not_checked([crash.unchecked()])} The log has the traceback.")
 
     def show(self, message: str, kind: types.MessageType = types.MessageType.Warning) -> None:
         self.window_show_message(types.ShowMessageParams(type=kind, message=f"Tensorsight: {message}"))

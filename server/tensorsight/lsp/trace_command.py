@@ -10,6 +10,7 @@ from typing import Any
 from lsprotocol import types
 from pygls.exceptions import JsonRpcInvalidParams
 
+from tensorsight.core.unchecked import not_checked
 from tensorsight.engine.results import TraceReport
 from tensorsight.lsp.progress import progress
 from tensorsight.lsp.refresh import refresh
@@ -76,7 +77,9 @@ async def _run(session: Session, path: str, name: str | None) -> dict[str, Any]:
     if announced:
         session.show(summary, _UNFINISHED[trace.status])
     call = [f"call: {trace.call}"] if trace.call else []
-    session.log("\n".join([summary, *call, *(f"assumed: {item}" for item in trace.assumptions)]))
+    assumed = [f"assumed: {item}" for item in trace.assumptions]
+    unchecked = not_checked([item.what for item in report.unchecked])
+    session.log("\n".join([summary, *call, *assumed, unchecked]).rstrip())
     return {
         "status": trace.status,
         "summary": report.summary(brief=True),
@@ -86,6 +89,10 @@ async def _run(session: Session, path: str, name: str | None) -> dict[str, Any]:
         "device": trace.device,
         "call": trace.call,
         "assumptions": trace.assumptions,
+        "unchecked": [
+            {"what": item.what, "location": item.span and session.location(item.span)}
+            for item in report.unchecked
+        ],
     }
 
 

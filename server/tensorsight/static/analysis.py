@@ -10,7 +10,6 @@ from functools import partial, reduce
 
 from tensorsight.core.evidence import Evidence, Number, Value
 from tensorsight.core.facts import TensorFacts
-from tensorsight.core.files import UnreadableSource
 from tensorsight.static.domain.machine import Flow, Frame, Modes, Project, forget_state
 from tensorsight.static.domain.state import join_facts
 from tensorsight.static.domain.values import UNKNOWN, Arguments, Class, Closure, Container, Instance
@@ -43,11 +42,8 @@ class Analysis:
 
 def analyse(file: ParsedFile, project: Project) -> Analysis:
     flow = Flow(file, project, calls.call_value)
-    try:
-        _run_script(flow)
-        _run_definitions(flow)
-    except RecursionError:
-        raise UnreadableSource("nested too deeply to analyse") from None
+    _run_script(flow)
+    _run_definitions(flow)
     _collect_values(flow)
     return Analysis(file, flow.evidence, flow.usage, [scope.file for scope in flow.scopes.values()])
 

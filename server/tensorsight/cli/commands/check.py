@@ -47,6 +47,7 @@ def run(options: argparse.Namespace) -> ExitStatus:
             unparsed=sum(map(bool, problems.values())),
             skipped=len(skipped),
             fixable=tuple(problems),
+            crashes=tuple(engine.crashes),
         )
 
     status = conclude(engine, options, check)

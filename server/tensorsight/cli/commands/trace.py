@@ -46,14 +46,17 @@ def _trace(engine: Engine, options: argparse.Namespace) -> Outcome:
         output.end_line()
     sources = Sources(engine.source, report.sources)
     fixable = tuple(engine.discover(list(report.sources)))
-    return Outcome(in_order(report.findings), sources, (report,), shown=shown, fixable=fixable)
+    crashes = tuple(engine.crashes)
+    return Outcome(
+        in_order(report.findings), sources, (report,), shown=shown, fixable=fixable, crashes=crashes
+    )
 
 
 def _assignments(engine: Engine, report: TraceReport) -> dict[str, list[TensorView]]:
     """For each file that ran and assigns a tensor, the target's file last."""
     found = {}
     for path in sorted(report.sources, key=lambda path: (path == report.path, path)):
-        with suppress(UnreadableSource):
+        with engine.crashes.contained("the facts for --show", path), suppress(UnreadableSource):
             if views := engine.assignments(path):
                 found[path] = views
     return found

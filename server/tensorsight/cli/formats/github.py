@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 
 from tensorsight.cli.formats.text import summary
-from tensorsight.cli.outcome import Outcome, Sources, target_name
+from tensorsight.cli.outcome import Outcome, Sources, crash_note, trace_note
 from tensorsight.cli.terminal import harmless, paint
 from tensorsight.core.findings import Finding
 
 _COMMANDS = {"error": "error", "warning": "warning", "hint": "notice"}
 _TRACE_COMMANDS = {"failed": "error", "partial": "warning", "complete": "notice"}
+_TITLE: dict[str, object] = {"title": "tensorsight"}
 _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 
@@ -18,8 +19,8 @@ _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 def render(outcome: Outcome) -> str:
     lines = [_annotation(finding, outcome.sources) for finding in outcome.findings]
     for report in outcome.traces:
-        message = f"{target_name(report.path, report.name)}: {report.summary()}"
-        lines.append(_command(_TRACE_COMMANDS[report.trace.status], {"title": "tensorsight"}, message))
+        lines.append(_command(_TRACE_COMMANDS[report.trace.status], _TITLE, trace_note(report)))
+    lines += [_command("error", _TITLE, crash_note(crash)) for crash in outcome.crashes]
     return "".join(lines) + ("" if outcome.traces else paint(summary(outcome)))
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING, Any
 
-from tensorsight.cli.outcome import Outcome, Sources, target_name
+from tensorsight.cli.outcome import Outcome, Sources, relative, target_name
+from tensorsight.core.crashes import Crash
 from tensorsight.core.facts import TensorFacts
 from tensorsight.core.findings import Finding, Fix
 from tensorsight.core.source import Span
@@ -27,8 +28,9 @@ def render(outcome: Outcome) -> str:
     document = {
         "schema": SCHEMA,
         "findings": [_finding(finding, sources) for finding in outcome.findings],
-        "traces": [_trace(report) for report in outcome.traces],
+        "traces": [_trace(report, sources) for report in outcome.traces],
         "values": [{**_span(span, sources), **_facts(facts, dims)} for (span, facts), dims in values],
+        "internal_errors": [_crash(crash) for crash in outcome.crashes],
     }
     return json.dumps(document) + "\n"
 
@@ -60,7 +62,7 @@ def _fix(fix: Fix, sources: Sources) -> dict[str, Any]:
     }
 
 
-def _trace(report: TraceReport) -> dict[str, Any]:
+def _trace(report: TraceReport, sources: Sources) -> dict[str, Any]:
     trace = report.trace
     return {
         "target": target_name(report.path, report.name),
@@ -69,6 +71,19 @@ def _trace(report: TraceReport) -> dict[str, Any]:
         "device": trace.device,
         "call": trace.call,
         "assumptions": trace.assumptions,
+        "unchecked": [
+            {"what": item.what, **(_span(item.span, sources) if item.span else {})}
+            for item in report.unchecked
+        ],
+    }
+
+
+def _crash(crash: Crash) -> dict[str, Any]:
+    return {
+        "message": crash.message,
+        "unchecked": crash.unchecked(relative),
+        "path": crash.path and relative(crash.path),
+        "rule": crash.rule,
     }
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from tensorsight import __version__
-from tensorsight.cli.outcome import Outcome, Sources, relative, target_name
+from tensorsight.cli.outcome import Outcome, Sources, crash_note, relative, trace_note
 from tensorsight.core.findings import Finding, Fix
 from tensorsight.core.source import Span
 from tensorsight.engine.catalogue import Rule, all_rules
@@ -27,13 +27,11 @@ def render(outcome: Outcome) -> str:
     fired = {finding.rule for finding in outcome.findings}
     rules = [_rule(rule) for rule in all_rules() if rule.name in fired]
     notifications = [
-        {
-            "level": _TRACE_LEVELS[report.trace.status],
-            "message": _message(f"{target_name(report.path, report.name)}: {report.summary()}"),
-        }
+        {"level": _TRACE_LEVELS[report.trace.status], "message": _message(trace_note(report))}
         for report in outcome.traces
     ]
-    succeeded = all(report.trace.status == "complete" for report in outcome.traces)
+    notifications += [{"level": "error", "message": _message(crash_note(crash))} for crash in outcome.crashes]
+    succeeded = not outcome.crashes and all(report.trace.status == "complete" for report in outcome.traces)
     run = {
         "tool": {"driver": {"name": "Tensorsight", "version": __version__, "rules": rules}},
         "invocations": [{"executionSuccessful": succeeded, "toolExecutionNotifications": notifications}],

@@ -11,6 +11,7 @@ from tensorsight.cli.outcome import Outcome, Sources, counted, relative, target_
 from tensorsight.cli.terminal import Line, paint
 from tensorsight.core.findings import Finding, Fix
 from tensorsight.core.source import Span
+from tensorsight.core.unchecked import not_checked
 
 if TYPE_CHECKING:
     from tensorsight.engine.results import TraceReport
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "hint": "bold cyan"}
 _STATUS_STYLES = {"complete": "bold", "partial": "bold yellow", "failed": "bold red"}
 NEARBY_LINES = 12
+_CRASHES_LISTED = 5
 
 
 def render(outcome: Outcome) -> str:
@@ -31,8 +33,18 @@ def render(outcome: Outcome) -> str:
 
 
 def summary(outcome: Outcome) -> list[Line]:
-    """How the trace ended, or how many files were checked."""
-    return [line for report in outcome.traces for line in _trace(report)] or [_tally(outcome)]
+    """How the trace ended, or how many files were checked, and then what was not."""
+    lines = [line for report in outcome.traces for line in _trace(report)] or [_tally(outcome)]
+    if outcome.crashes:
+        told = "".join(report.summary() for report in outcome.traces)
+        messages = dict.fromkeys(crash.message for crash in outcome.crashes if crash.message not in told)
+        lines += [[(message, "bold red")] for message in messages]
+        lines.append([("  --debug prints the traceback, for a bug report", "dim")])
+    unchecked = [item.what for report in outcome.traces for item in report.unchecked]
+    lost = [crash.unchecked(relative) for crash in outcome.crashes if crash.unchecked() not in unchecked]
+    if len(lost) > _CRASHES_LISTED:
+        lost[_CRASHES_LISTED:] = [f"{len(lost) - _CRASHES_LISTED} more, which --format json lists"]
+    return [*lines, [not_checked([*lost, *unchecked])]] if lost or unchecked else lines
 
 
 def _finding(finding: Finding, sources: Sources) -> Iterator[Line]:
@@ -84,7 +96,11 @@ def _trace(report: TraceReport) -> Iterator[Line]:
 def _tally(outcome: Outcome) -> Line:
     counts = Counter[str](finding.severity for finding in outcome.findings)
     found = ", ".join(counted(counts[severity], severity) for severity in SEVERITY_STYLES if counts[severity])
-    parts = [f"checked {counted(outcome.checked, 'file')}: {found or 'no findings'}"]
+    files = counted(outcome.checked, "file")
+    if outcome.crashes:
+        parts = [": ".join(filter(None, (f"partly checked {files}", found)))]
+    else:
+        parts = [f"checked {files}: {found or 'no findings'}"]
     for count, state in ((outcome.unparsed, "with a syntax error"), (outcome.skipped, "skipped")):
         if count:
             parts.append(f"{counted(count, 'file')} {state}")

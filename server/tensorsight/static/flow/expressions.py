@@ -95,12 +95,9 @@ def combine(flow: Flow, kind: type, left: Abstract, right: Abstract) -> Abstract
         return result if type(result) in _NUMBERS and abs(result) < _LARGEST_NUMBER else UNKNOWN
     if op in ("eq", "ne") and fold and kinds[0] in _PLAIN and kinds[1] in _PLAIN:
         return fold(left, right)
-    types = {
-        widened(value) for value in (left, right) if type(value) in _NUMBERS or value is INT or value is FLOAT
-    }
-    if issubclass(kind, ast.operator) and types and all(widened(value) in types for value in (left, right)):
-        if UNKNOWN not in types:
-            return FLOAT if FLOAT in types or op == "div" or (op == "pow" and right is INT) else INT
+    types = (widened(left), widened(right))
+    if issubclass(kind, ast.operator) and all(each is INT or each is FLOAT for each in types):
+        return FLOAT if FLOAT in types or op == "div" or (op == "pow" and right is INT) else INT
     return UNKNOWN
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
+from tensorsight.core.crashes import Crashes
 from tensorsight.static.lookups.base_classes import BaseFinder
 from tensorsight.static.lookups.callers import CallerFinder
 
@@ -28,7 +28,8 @@ class Lookups:
     is called from the background thread when an answer changes. Without it, questions wait.
     """
 
-    def __init__(self, on_answer: Callable[[], None] | None = None) -> None:
+    def __init__(self, on_answer: Callable[[], None] | None = None, crashes: Crashes | None = None) -> None:
+        self._crashes = Crashes() if crashes is None else crashes
         self.generation = 0
         self._on_answer = on_answer
         self._bases = BaseFinder()
@@ -113,11 +114,9 @@ class Lookups:
             if stale:
                 self._bases.forget()
                 self._callers.forget()
-            try:
+            answer = question.default
+            with self._crashes.contained(f"what depends on the look-up of {question.arguments[0]}"):
                 answer = question.find(*question.arguments)
-            except Exception:
-                logging.getLogger(__name__).exception("could not look up %s", question.arguments[0])
-                answer = question.default
             with self._state:
                 changed = bool(self._answers.get(question, answer) != answer)
                 self._answers[question] = answer

@@ -76,10 +76,12 @@ class BaseFinder:
             process.stdin.write(json.dumps([qualified, folders]).encode() + b"\n")
             process.stdin.flush()
             answer: str | None = json.loads(process.stdout.readline())
-        except (OSError, ValueError):
-            # It ran out of time, or was closed.
+        except (OSError, ValueError) as error:
             self.rest()
-            return None
+            if self._closed:
+                return None
+            # Taken for "no base", this would make the report depend on the machine's load.
+            raise TimeoutError("jedi gave no answer in time") from error
         return answer
 
 
