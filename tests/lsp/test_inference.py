@@ -2,7 +2,9 @@
 
 import sys
 
+import pytest
 from lsprotocol import types
+from pygls.exceptions import JsonRpcException
 
 from tests.cli.running import STATIC_FAULT, descendants, needs_proc, survivors
 from tests.lsp.editor import applied, until
@@ -195,6 +197,7 @@ async def test_typing_goes_on_while_a_lookup_hangs(editor):
     assert await editor.quit() == 0
 
 
+@pytest.mark.crashes
 async def test_a_failure_in_one_file_is_told_once_and_spares_the_others(editor):
     serve_after(
         editor,
@@ -208,4 +211,35 @@ async def test_a_failure_in_one_file_is_told_once_and_spares_the_others(editor):
     assert (len(await editor.diagnostics("good.py")), await editor.diagnostics("bad.py")) == (1, [])
     assert await editor.hover("bad.py", 2, 0) is None
     assert await editor.hints("bad.py") == await editor.fixes("bad.py") == await editor.lenses("bad.py") == []
-    assert editor.messages == ["Tensorsight: internal error in bad.py: ZeroDivisionError: division by zero"]
+    (message,) = editor.messages
+    assert "internal error in Tensorsight, not in your program: ZeroDivisionError" in message
+    assert "Not checked: the static rules in bad.py." in message
+    assert any("Traceback" in entry for entry in editor.log)
+
+
+@pytest.mark.crashes
+async def test_a_failing_request_is_owned_up_to_and_stops_no_other(editor):
+    serve_after(
+        editor, "from tensorsight.core.facts import TensorFacts\nTensorFacts.describe = lambda *_: 1 / 0"
+    )
+    await editor.start()
+    editor.write("main.py", STATIC_FAULT)
+    with pytest.raises(JsonRpcException):
+        await editor.hover("main.py", 2, 0)
+    assert len(await editor.diagnostics("main.py")) == 1
+    await until(lambda: editor.messages)
+    assert "not in your program: ZeroDivisionError" in editor.messages[0]
+    assert any("Traceback" in entry for entry in editor.log)
+
+
+@pytest.mark.crashes
+async def test_a_trace_outlives_a_crash_in_the_analysis_and_is_not_called_clean(editor):
+    serve_after(editor, "from tensorsight.engine import checker\nchecker.analyse = lambda *_: 1 / 0")
+    await editor.start()
+    editor.save("main.py", "import torch\nweight = torch.ones(2)\n")
+    result = await editor.trace("main.py")
+    assert result["status"] == editor.statuses[-1].status == "partial"
+    assert "no findings" not in result["summary"]
+    assert result["unchecked"][0] == {"what": "the static rules in main.py", "location": None}
+    assert any(f"{result['summary']}\n" in entry and "\nNot checked: " in entry for entry in editor.log)
+    assert "float32[2]" in (await hover_text(editor, "main.py", 1, 0))[0]

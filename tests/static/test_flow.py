@@ -2,6 +2,8 @@
 
 import pytest
 
+from tensorsight.static.flow import names
+
 FACTS = {
     "alias": ("from torch import zeros as z\nout = z(2, 3)", "float32[2, 3] · cpu · no grad"),
     "shadowed": ("torch = object()\nout = torch.zeros(2)", None),
@@ -94,3 +96,46 @@ def test_checking_runs_nothing(bench):
     bench.write("open('ran', 'w')\nSIZE = 3", "config.py", prelude="")
     assert bench.facts(bench.write("from config import SIZE\nout = torch.ones(SIZE)"), "out")
     assert not (bench.folder / "ran").exists()
+
+
+def test_arithmetic_on_a_slice_is_unknown(bench):
+    bench.checked("""
+        class Rows:
+            def __getitem__(self, where):
+                return where + 1 if input() else 2.5 * where
+        Rows()[2:5]
+    """)
+
+
+def test_files_that_star_import_each_other_are_each_asked_once(bench, monkeypatch):
+    stars = "".join(f"from part{number} import *\n" for number in range(8))
+    for number in range(8):
+        bench.write(stars + "WIDTH = 7" * (number == 7), f"part{number}.py", prelude="")
+    asked, member = [], names.member
+    monkeypatch.setattr(names, "member", lambda *given: asked.append(given) or member(*given))
+    path = bench.write("from part0 import *\nunbound\nout = torch.ones(WIDTH, WIDTH)")
+    assert bench.facts(path, "out") == ["float32[7, 7] · cpu · no grad"]
+    assert len(asked) < 500
+
+
+def test_a_metaclass_may_call_the_constructor_of_the_base(bench):
+    bench.checked("""
+        import abc
+        from tools import CallsSuper
+        class Base(nn.Module, metaclass=CallsSuper):
+            pass
+        class Head(Base):
+            def __init__(self):
+                self.layer = nn.Linear(4, 1)
+        class Tail(nn.Module, metaclass=abc.ABCMeta):
+            def __init__(self):  # <- missing-super-init
+                self.layer = nn.Linear(4, 1)
+    """)
+
+
+def test_what_only_acts_like_a_tensor_may_have_methods_that_tensors_have_lost(bench):
+    bench.checked("""
+        def predict(covariance, targets):
+            covariance.detach().solve(targets)
+            return torch.ones(2, 2).solve(targets)  # <- removed-api
+    """)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tensorsight.core.crashes import Crashes
 from tensorsight.static.lookups import callers as callers_module
 from tensorsight.static.lookups.answers import Lookups
 from tensorsight.static.lookups.base_classes import BaseFinder
@@ -113,6 +114,15 @@ def test_an_unusable_cache_folder_costs_no_answer(zoo, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
     with closing(Lookups()) as lookups:
         assert lookups.torch_base("zoo.Big", *zoo) == MODULE
+
+
+@pytest.mark.crashes
+def test_a_question_that_gets_no_answer_is_a_crash(zoo, monkeypatch, tmp_path):
+    (tmp_path / "silent.py").write_text("input()")
+    monkeypatch.setattr("tensorsight.static.lookups.base_classes._HELPER", tmp_path / "silent.py")
+    crashes = Crashes()
+    assert Lookups(crashes=crashes).torch_base("zoo.Net", *zoo) is None
+    assert [crash.error.raised.error for crash in crashes] == ["TimeoutError"]
 
 
 def test_nothing_of_the_project_or_its_environment_is_run_or_changed(tmp_path, monkeypatch):

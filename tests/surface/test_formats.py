@@ -36,6 +36,7 @@ def test_json_of_check(run, tmp_path):
     ]
     assert_has(report, {"schema": 1, "findings": findings})
     assert report["traces"] == report["values"] == []
+    assert report["internal_errors"] == []
 
 
 def test_json_of_a_trace(run):
@@ -45,6 +46,7 @@ def test_json_of_a_trace(run):
     findings = [{**FINDING, "origin": "trace"}, {"fixes": [{"verified": True}]}]
     expected = {"findings": findings, "traces": [{**trace, "assumptions": list}], "values": [SPAN | facts]}
     assert_has(report, {"schema": 1, **expected})
+    assert_has(report, {"traces": [{"unchecked": list}]})
 
 
 def test_json_of_a_class_and_a_finding_that_follows_a_fix(run, tmp_path):

@@ -24,6 +24,7 @@ RESULT = {
     "reason": None,
     "device": "cpu",
     "assumptions": list,
+    "unchecked": list,
 }
 MODULE = {
     "name": str,

@@ -52,7 +52,7 @@ def publish(session: Session) -> None:
         # Editors move an open file's diagnostics as the user types, so equal ones are sent again.
         if is_open or items != previous.get(page.uri, []):
             _send(session, page.uri, items, page.version)
-    for uri in previous.keys() - {page.uri for page in pages}:
+    for uri in sorted(previous.keys() - {page.uri for page in pages}):
         _send(session, uri, [], None)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, KeysView
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -82,14 +82,14 @@ class Context:
     def training(self) -> Training:
         return Training(self.evidence)
 
-    def descendants(self, node: Node) -> set[Node]:
-        """All that was computed from a node."""
-        found, pending = set[Node](), [node]
-        while pending:
-            fresh = [user for user in self.users(pending.pop()) if user not in found]
-            found.update(fresh)
-            pending += fresh
-        return found
+    def descendants(self, node: Node) -> KeysView[Node]:
+        """All that was computed from a node, nearest first."""
+        found, queue = dict[Node, None](), [node]
+        for source in queue:
+            fresh = dict.fromkeys(user for user in self.users(source) if user not in found)
+            found |= fresh
+            queue += fresh
+        return found.keys()
 
     def users(self, node: Node) -> list[Node]:
         return self._users.get(node, [])

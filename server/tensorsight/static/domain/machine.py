@@ -31,6 +31,7 @@ from tensorsight.static.syntax.tree import ParsedFile
 from tensorsight.static.usage import Usage, Use
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
+Member = TypeVar("Member")
 
 # Filled by the modules that interpret each kind of syntax. A statement says whether control goes on.
 EXPRESSIONS: dict[type, Callable[[Flow, Any], Abstract]] = {}
@@ -105,6 +106,8 @@ class Flow:
         self.usage = Usage()
         self._call = call
         self._used: set[tuple[int, ast.AST, str]] = set()
+        self._arrivals: dict[Any, int] = {}
+        self._failed: set[Node] = set()
 
         # The tensors seen at each expression, and where anything else was; in live and in dead code.
         self.seen: tuple[dict[ast.AST, list[Node]], ...] = ({}, {})
@@ -118,6 +121,7 @@ class Flow:
         self.incomplete: set[ast.AST] = set()
 
         self.scopes: dict[str, Scope] = {}
+        self.star_misses: set[tuple[Scope, str]] = set()
         self.active: list[ast.AST] = []
         self.running: list[Layer] = []
         self.building: list[Layer] = []
@@ -197,6 +201,14 @@ class Flow:
         self.counter += 1
         return self.counter
 
+    def including(self, members: frozenset[Member], new: Member) -> frozenset[Member]:
+        self._arrivals.setdefault(new, len(self._arrivals))
+        return members | {new}
+
+    def in_order(self, members: frozenset[Member]) -> list[Member]:
+        """As they were included. A set of nodes has the order of their addresses, which differs by run."""
+        return sorted(members, key=self._arrivals.__getitem__)
+
     @property
     def stack(self) -> Stack:
         frame = self.frame
@@ -228,8 +240,13 @@ class Flow:
             events.append(Event("gap", ()))
 
     def fail(self, failure: Failure) -> None:
-        if not self.modes.dead and not self.modes.catches:
+        """An op that must fail has no result, so what is computed from that cannot fail too."""
+        if self.modes.dead or self.modes.catches:
+            return
+        if failure.call is None or self._failed.isdisjoint(failure.call.ancestry()):
             self.evidence.failures.append(failure)
+        if failure.call and not failure.in_backward:
+            self._failed.add(failure.call)
 
     def escape(self, value: Abstract, depth: int = 0) -> None:
         """Forget what code that cannot be followed may change about a value."""

@@ -123,6 +123,8 @@ class Scope:
     names: dict[str, Abstract] = field(default_factory=dict)
     outer: dict[str, Scope] = field(default_factory=dict)
     stars: list[Abstract] = field(default_factory=list)
+    # The expression that each name was last assigned, and its position there if that was unpacked.
+    sources: dict[str, tuple[ast.expr, int | None]] = field(default_factory=dict)
     lazy: bool = False
     is_class: bool = False
 

@@ -156,7 +156,8 @@ def follow(flow: Flow, closure: Closure, given: Arguments) -> Abstract:
 def forget_attributes(flow: Flow, instance: Instance) -> None:
     """Forget each attribute that some code other than a constructor assigns or fills."""
     lineage = instance.cls.lineage if instance.cls else []
-    for name in {name for owner in lineage for name in owner.scope.file.reassigned_attributes(owner.node)}:
+    changed = {name for owner in lineage for name in owner.scope.file.reassigned_attributes(owner.node)}
+    for name in sorted(changed):
         if instance.attributes.get(name, UNKNOWN) is not UNKNOWN or (
             instance.cls and instance.cls.find(name) is not NOTHING
         ):

@@ -10,6 +10,7 @@ from functools import partial
 from tensorsight.static.domain.machine import STATEMENTS, Exits, Flow, handles
 from tensorsight.static.domain.values import UNKNOWN, Context
 from tensorsight.static.flow import names
+from tensorsight.static.flow.conditions import forget_tested, recall
 from tensorsight.static.flow.expressions import truth
 from tensorsight.static.flow.statements import assign
 
@@ -53,11 +54,25 @@ def _if(flow: Flow, node: ast.If) -> bool:
         goes_on.append(flow.execute(block))
         return goes_on[-1]
 
+    forgotten = forget_tested(flow, node.test)
     result = branch(flow, partial(run, node.body, True), partial(run, node.orelse, False))
+    if all(goes_on):
+        recall(flow, forgotten)
     if training is not None and not goes_on[not training]:
         # After `if self.training: return`, the rest of the function is for evaluation.
         flow.modes = flow.modes._replace(trains=False)
     return result
+
+
+@handles(STATEMENTS, ast.Assert)
+def _assert(flow: Flow, node: ast.Assert) -> bool:
+    known = truth(flow.evaluate(node.test))
+    if known is None:
+        forget_tested(flow, node.test)
+    if node.msg:
+        with flow.sandbox(), flow.setting(catches=True):
+            flow.evaluate(node.msg)
+    return known is not False
 
 
 def _tests_training(test: ast.expr) -> bool | None:
@@ -77,6 +92,8 @@ def _tests_training(test: ast.expr) -> bool | None:
 @handles(STATEMENTS, ast.Match)
 def _match(flow: Flow, node: ast.Match) -> bool:
     flow.evaluate(node.subject)
+    for test in filter(None, (node.subject, *(case.guard for case in node.cases))):
+        forget_tested(flow, test)
 
     def run(case: ast.match_case) -> bool:
         for part in ast.walk(case.pattern):

@@ -77,9 +77,19 @@ def _class(flow: Flow, node: ast.ClassDef) -> bool:
     cls.library_base = next((kind for kind in kinds if kind.startswith("torch.")), next(iter(kinds), None))
     if flow.frame.file is flow.file:
         flow.definitions.setdefault(node, cls)
-        flow.use(flow.usage.classes, node, cls.library_base or "builtins.object")
+        base = "?" if _has_own_metaclass(cls) else cls.library_base or "builtins.object"
+        flow.use(flow.usage.classes, node, base)
     names.bind(flow, node.name, cls)
     return True
+
+
+def _has_own_metaclass(cls: Class) -> bool:
+    """One may add methods, and run code around the constructor."""
+    return any(
+        keyword.arg == "metaclass" and owner.scope.file.qualified(keyword.value) != "abc.ABCMeta"
+        for owner in cls.lineage
+        for keyword in owner.node.keywords
+    )
 
 
 def _library_base(flow: Flow, base: Abstract, cls: Class) -> str | None:

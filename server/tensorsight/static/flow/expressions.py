@@ -27,7 +27,8 @@ from tensorsight.static.domain.values import (
     arguments,
 )
 from tensorsight.static.flow import names, objects
-from tensorsight.static.library import arrays, containers, tensors
+from tensorsight.static.flow.conditions import forget_tested, recall
+from tensorsight.static.library import arrays, containers, predicates, tensors
 from tensorsight.static.syntax.parsing import UNKNOWN as UNFINISHED
 
 # Each operator's op, and the function that folds it on plain numbers.
@@ -166,6 +167,11 @@ def _compare(flow: Flow, node: ast.Compare) -> Abstract:
     flow.site, kind = node, type(node.ops[0])
     if further:
         return UNKNOWN
+    if kind in (ast.Eq, ast.NotEq) or (kind in (ast.Is, ast.IsNot) and type(left) is Named):
+        if (same := predicates.equal(left, right)) is not None:
+            return same == (kind in (ast.Eq, ast.Is))
+    if kind in (ast.In, ast.NotIn) and (found := predicates.among(left, right)) is not None:
+        return found == (kind is ast.In)
     if kind in (ast.Is, ast.IsNot):
         is_something = type(left) in _NEVER_NONE or (type(left) is Tensor and left.sure)
         return (
@@ -198,13 +204,16 @@ def _conditional(flow: Flow, node: ast.IfExp) -> Abstract:
     if known is not None:
         _read_dead(flow, node.orelse if known else node.body)
         return flow.evaluate(node.body if known else node.orelse)
+    forgotten = forget_tested(flow, node.test)
     mark, paths, values = flow.state.mark(), [], []
     for option in (node.body, node.orelse):
         with flow.sandbox():
             values.append(flow.evaluate(option))
             paths.append(flow.state.changes(mark))
     flow.state.merge(mark, paths)
-    return flow.state.join_all(values)
+    result = flow.state.join_all(values)
+    recall(flow, forgotten)
+    return result
 
 
 @handles(EXPRESSIONS, ast.NamedExpr)

@@ -15,6 +15,7 @@ from tensorsight.core.evidence import Node
 from tensorsight.static.domain.machine import EXPRESSIONS, STATEMENTS, Exits, Flow, handles
 from tensorsight.static.domain.state import widened
 from tensorsight.static.domain.values import NOTHING, UNKNOWN, Abstract, Container, Content, Scope, Tensor
+from tensorsight.static.flow.conditions import forget_tested
 from tensorsight.static.flow.control import branch, leave
 from tensorsight.static.flow.expressions import truth
 from tensorsight.static.flow.statements import assign
@@ -56,7 +57,8 @@ def _for(flow: Flow, node: ast.For) -> bool:
 @handles(STATEMENTS, ast.While)
 def _while(flow: Flow, node: ast.While) -> bool:
     def run() -> bool:
-        flow.evaluate(node.test)
+        if not truth(flow.evaluate(node.test)):
+            forget_tested(flow, node.test)
         return flow.execute(node.body)
 
     _repeat(flow, run)

@@ -153,15 +153,25 @@ def _global(flow: Flow, scope: Scope, name: str) -> Abstract:
         return value
     if scope.lazy:
         _global(flow, scope, "*")
-    stars, scope.stars = scope.stars, []
-    try:
-        for module in stars if len(stars) <= _MOST_STARS else ():
-            if type(module) is Namespace and (value := member(flow, module, name)) is not UNKNOWN:
-                return value
-            if type(module) is Named and name in exports(module.name):
-                return Named(f"{module.name}.{name}")
-    finally:
-        scope.stars = stars
+    # Files that star-import each other have exponentially many paths between them, so each is asked once.
+    asked, is_first = flow.star_misses, not flow.star_misses
+    if (scope, name) in asked or len(scope.stars) > _MOST_STARS:
+        return NOTHING
+    asked.add((scope, name))
+    value = _from_stars(flow, scope, name)
+    if is_first:
+        asked.clear()
+    elif value is not NOTHING:
+        asked.discard((scope, name))
+    return value
+
+
+def _from_stars(flow: Flow, scope: Scope, name: str) -> Abstract:
+    for module in list(scope.stars):
+        if type(module) is Namespace and (value := member(flow, module, name)) is not UNKNOWN:
+            return value
+        if type(module) is Named and name in exports(module.name):
+            return Named(f"{module.name}.{name}")
     return NOTHING
 
 

@@ -83,7 +83,9 @@ def member_name(owner: Abstract, name: str) -> str:
     if kind is Named:
         return f"{owner.name}.{name}"
     if kind is Tensor and owner.sure:
-        return f"torch.Tensor.{name}"
+        # A lazy linear operator passes for a tensor in arithmetic and `detach`, and still has these.
+        is_doubtful = name in ("solve", "symeig") and not any(owner.facts[:2])
+        return f"?.{name}" if is_doubtful else f"torch.Tensor.{name}"
     if kind is Instance:
         return f"{owner.kind}.{name}"
     if kind is Class:

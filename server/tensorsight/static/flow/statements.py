@@ -80,7 +80,21 @@ def _assign(flow: Flow, node: ast.Assign) -> bool:
     value = flow.evaluate(node.value)
     for target in node.targets:
         assign(flow, target, value, node)
+        _note_source(flow, target, node.value)
     return True
+
+
+def _note_source(flow: Flow, target: ast.expr, source: ast.expr, position: int | None = None) -> None:
+    """A condition on `width` is one on the shape that it was read from."""
+    if type(target) is ast.Name:
+        flow.frame.scope.sources[target.id] = source, position
+    elif isinstance(target, ast.Tuple | ast.List):
+        is_counted = not any(isinstance(part, ast.Starred) for part in target.elts)
+        for at, part in enumerate(target.elts):
+            if is_counted and isinstance(source, ast.Tuple) and len(source.elts) == len(target.elts):
+                _note_source(flow, part, source.elts[at])
+            else:
+                _note_source(flow, part, source, at if is_counted else None)
 
 
 @handles(STATEMENTS, ast.AnnAssign)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from tensorsight.core.evidence import Failure, Node, Overwrite
+from tensorsight.core.facts import INTEGER_DTYPES
 from tensorsight.core.ops import LOSSES, RECURRENT, Marker
-from tensorsight.core.suspects import FreedGraph
+from tensorsight.core.suspects import FreedGraph, WrongDtype
 from tensorsight.static.domain.machine import NO_FACTS, Flow
 from tensorsight.static.domain.values import Arguments, Saver, Tensor
 from tensorsight.static.library.table import OPS
@@ -29,7 +30,16 @@ def save(flow: Flow, saves: str, operands: list[Tensor], result: Tensor, in_plac
         if tensor.node.inference and not flow.modes.inference and result.facts.requires_grad:
             flow.fail(Failure("", "", result.node.stack, result.node))
         saver = Saver(result.node, tensor.node, flow.model_call)
-        flow.store(vars(tensor.memory), "savers", tensor.memory.savers | {saver})
+        flow.store(vars(tensor.memory), "savers", flow.including(tensor.memory.savers, saver))
+
+
+def refuses_gradient(flow: Flow, node: Node) -> bool:
+    """Whether asking for this tensor's gradient fails, as it does for integers and booleans."""
+    if node.facts.dtype not in (*INTEGER_DTYPES, "bool"):
+        return False
+    call = flow.node("requires_grad", NO_FACTS, node)
+    flow.fail(Failure("", "", call.stack, call, (WrongDtype("0", "float32"),)))
+    return True
 
 
 def write(flow: Flow, tensor: Tensor, result: Tensor) -> None:
@@ -47,11 +57,11 @@ def write(flow: Flow, tensor: Tensor, result: Tensor) -> None:
 def overwrite(flow: Flow, tensor: Tensor, writer: Node) -> None:
     if flow.modes.dead:
         return
-    for op, saved, call in tensor.memory.savers:
+    for op, saved, call in flow.in_order(tensor.memory.savers):
         found = Overwrite(op, saved, writer)
         if flow.modes.trains and flow.modes.grad is not False and call == flow.model_call:
             flow.evidence.overwrites.append(found)
-        flow.store(flow.graph, "overwritten", flow.graph["overwritten"] | {found})
+        flow.store(flow.graph, "overwritten", flow.including(flow.graph["overwritten"], found))
 
 
 def backward(flow: Flow, root: Tensor, given: Arguments) -> None:
@@ -70,7 +80,8 @@ def backward(flow: Flow, root: Tensor, given: Arguments) -> None:
     if failure := _freed_link(flow.graph["freed"], call):
         flow.fail(failure)
     elif not flow.modes.dead and not flow.modes.catches:
-        reached = [item._replace(backward=stack) for item in flow.graph["overwritten"] if item.saver in graph]
+        overwritten = flow.in_order(flow.graph["overwritten"])
+        reached = [item._replace(backward=stack) for item in overwritten if item.saver in graph]
         flow.evidence.overwrites[:0] = sorted(reached, key=lambda item: item.writer.stack[:1])
     if given.get(1, "retain_graph", default=given.get(2, "create_graph", default=False)) is False:
         freed = {_op_of(item) for item in graph if item.op != Marker.PARAMETER and item.inputs}

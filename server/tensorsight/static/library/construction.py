@@ -19,7 +19,7 @@ from tensorsight.static.domain.values import (
     arguments,
     is_module,
 )
-from tensorsight.static.library import containers, conversions
+from tensorsight.static.library import autograd, containers, conversions
 from tensorsight.static.library.layers import CONTAINERS, LAYERS
 
 
@@ -134,6 +134,8 @@ def register(owner: Instance, name: str, value: Abstract) -> None:
 def parameter(flow: Flow, given: Arguments) -> Tensor:
     data, wanted = given.get(0, "data"), given.get(1, "requires_grad", default=True)
     sources = [data.node] if type(data) is Tensor else []
+    if sources and wanted is True and autograd.refuses_gradient(flow, data.node):
+        sources = []
     facts = (sources[0].facts if sources else NO_FACTS)._replace(
         requires_grad=wanted if type(wanted) is bool else None
     )

@@ -6,7 +6,7 @@ from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.facts import FLOAT_DTYPES, Shape, TensorFacts
 from tensorsight.core.ops import Marker
 from tensorsight.core.suspects import WrongDevice
-from tensorsight.static.domain.machine import NO_FACTS, Flow
+from tensorsight.static.domain.machine import NO_FACTS, Flow, unknown_tensor
 from tensorsight.static.domain.values import (
     FLOAT,
     INT,
@@ -19,7 +19,7 @@ from tensorsight.static.domain.values import (
     Named,
     Tensor,
 )
-from tensorsight.static.library import dtypes
+from tensorsight.static.library import autograd, dtypes
 from tensorsight.static.library.signature import closed
 
 # What `to` leaves as it is.
@@ -134,7 +134,10 @@ def from_data(flow: Flow, op: str, given: Arguments) -> Tensor:
     facts = TensorFacts(shape, dtype, device, wanted if type(wanted) is bool else None)
     note_move(flow, device)
     learns = wanted is True or (op == "as_tensor" and type(data) is Tensor and data.learns)
-    return Tensor(flow.node(op, facts, *sources, options=options), learns=learns)
+    node = flow.node(op, facts, *sources, options=options)
+    if wanted is True and autograd.refuses_gradient(flow, node):
+        return unknown_tensor(sure=True)
+    return Tensor(node, learns=learns)
 
 
 def _holds_array(data: Abstract) -> bool:

@@ -8,7 +8,7 @@ from tensorsight.core.shapes import product
 from tensorsight.core.suspects import WrongDevice
 from tensorsight.static.domain.machine import NO_FACTS, Flow
 from tensorsight.static.domain.values import INT, NOTHING, UNKNOWN, Abstract, Arguments, Tensor, size_value
-from tensorsight.static.library import autograd, containers, conversions, tensors
+from tensorsight.static.library import autograd, containers, conversions, predicates, tensors
 from tensorsight.static.library.signature import closed
 from tensorsight.static.library.table import DISTINCTIVE, OPS
 
@@ -16,9 +16,7 @@ from tensorsight.static.library.table import DISTINCTIVE, OPS
 _AMBIGUOUS = frozenset(
     {"split", "sort", "copy", "add", "type", "flatten", "max", "min", "all", "any", "normalize"}
 )
-_HARMLESS = frozenset(
-    {"retain_grad", "register_hook", "is_contiguous", "is_floating_point", "tolist", "stride"}
-)
+_HARMLESS = frozenset({"retain_grad", "register_hook", "is_contiguous", "tolist", "stride"})
 
 
 def call_method(flow: Flow, tensor: Tensor, method: str, given: Arguments) -> Abstract:
@@ -33,6 +31,8 @@ def call_method(flow: Flow, tensor: Tensor, method: str, given: Arguments) -> Ab
     if method == "backward" and (tensor.sure or not given.args):
         autograd.backward(flow, tensor, given)
         return None
+    if method == "is_floating_point":
+        return predicates.is_floating_point(tensor)
     if method == "item":
         return conversions.to_number(flow, tensor)
     if method == "numpy":

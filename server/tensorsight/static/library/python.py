@@ -14,11 +14,12 @@ from tensorsight.static.domain.values import (
     Array,
     Container,
     Content,
+    Named,
     Tensor,
     arguments,
     size_value,
 )
-from tensorsight.static.library import containers, conversions, tensors
+from tensorsight.static.library import containers, conversions, predicates, tensors
 
 FUNCTIONS: dict[str, Callable[[Flow, Arguments], Abstract]] = {}
 
@@ -34,6 +35,17 @@ def _length(_flow: Flow, given: Arguments) -> Abstract:
     if type(value) is Tensor and not value.facts.open_rank:
         shape = value.facts.shape
     return size_value(shape[0] if shape else None)
+
+
+@handles(FUNCTIONS, "builtins.isinstance", "torch.is_tensor")
+def _is_instance(_flow: Flow, given: Arguments) -> Abstract:
+    known = predicates.is_instance(given.get(0, default=UNKNOWN), given.get(1, default=Named("torch.Tensor")))
+    return UNKNOWN if known is None else known
+
+
+@handles(FUNCTIONS, "torch.is_floating_point")
+def _is_floating_point(_flow: Flow, given: Arguments) -> Abstract:
+    return predicates.is_floating_point(given.get(0, "input"))
 
 
 @handles(FUNCTIONS, "builtins.range", "tqdm.trange")

@@ -7,7 +7,7 @@ from typing import Any
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.facts import FLOAT_DTYPES, TensorFacts
 from tensorsight.core.ops import DROPOUTS, Marker
-from tensorsight.static.domain.machine import NO_FACTS, Flow
+from tensorsight.static.domain.machine import NO_FACTS, Flow, unknown_tensor
 from tensorsight.static.domain.values import (
     FLOAT,
     INT,
@@ -79,6 +79,8 @@ def apply(
         memory = first.memory if first and (view or in_place) else Memory()
         node = flow.node(name, facts, *inputs, **details)
         outputs.append(Tensor(node, memory, learns or facts.requires_grad is True, sure))
+    if values.get("requires_grad") is True and autograd.refuses_gradient(flow, outputs[0].node):
+        return unknown_tensor(sure=True)
     if in_place and first:
         autograd.write(flow, first, outputs[0])
         outputs[0] = first
@@ -189,6 +191,10 @@ def attribute(flow: Flow, owner: Tensor, name: str) -> Abstract:
         return Named(f"torch.{facts.dtype}") if facts.dtype else UNKNOWN
     if name == "device":
         return Device(facts.device) if facts.device else UNKNOWN
+    if name in ("is_cuda", "is_cpu") and facts.device:
+        return facts.device.startswith(name.removeprefix("is_"))
+    if name == "requires_grad" and owner.sure and facts.requires_grad is not None:
+        return facts.requires_grad
     if name == "ndim":
         return size_value(facts.rank)
     if name in ("T", "mT") and owner.sure:
@@ -201,6 +207,9 @@ def attribute(flow: Flow, owner: Tensor, name: str) -> Abstract:
 
 def set_attribute(flow: Flow, owner: Tensor, name: str, value: Abstract) -> None:
     """Assigns `data` or `requires_grad`. The parameters that the tensor stands for become unknown."""
+    if name == "requires_grad" and value is True and autograd.refuses_gradient(flow, owner.node):
+        flow.set_node(owner, unknown_tensor().node)
+        return
     for target in (owner, *owner.stands_for):
         old: Node = target.node
         exact = target is owner
