@@ -22,7 +22,11 @@ import torch.nn.functional as F
 from torch import nn
 from tensorsight.core.trace import TraceRequest
 from tensorsight.worker import profiles
+from tensorsight.worker.base.containment import Containment
 from tensorsight.worker.base.features import Feature, Run
+
+contained, note = [], Containment._note
+Containment._note = lambda self, owner, error: contained.append(error) or note(self, owner, error)
 
 def skip(reason):
     print(reason)
@@ -42,6 +46,8 @@ for line in sys.stdin:
         request = TraceRequest(os.path.join(root, "main.py"), root, root, device="cpu")
         scratch = Path(scratch)
         exec(compile(code, "<test>", "exec"))
+        if contained:
+            raise contained[0]
         os._exit(0)
     except BaseException:
         traceback.print_exc()

@@ -101,20 +101,3 @@ def test_the_path_without_fork(bench, monkeypatch):
         assert [engine.trace(path).trace.status for _ in range(2)] == ["complete", "complete"]
     finally:
         engine.shutdown()
-
-
-@pytest.mark.parametrize(
-    ("broken", "keeps_facts"),
-    [("diagnosis.exceptions.describe", True), ("recording.probes.Probes.contribute", False)],
-)
-def test_our_own_error_is_told_from_the_programs(bench, caplog, broken, keeps_facts):
-    report = bench.trace(f"""
-        from tensorsight.worker import diagnosis, recording
-        kept = torch.ones(2)
-        {broken} = lambda *_: 1 / 0
-        kept @ torch.ones(3)
-    """)
-    assert report.trace.status == "partial"
-    assert "internal error in Tensorsight, not in your program: ZeroDivisionError" in report.reason
-    assert bool(report.trace.evidence.values) == keeps_facts
-    assert "Traceback" in caplog.text and "ZeroDivisionError" in caplog.text

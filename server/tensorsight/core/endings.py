@@ -18,6 +18,14 @@ class Completed:
 
 
 @dataclass(frozen=True)
+class NothingRan:
+    """The file reached its end and called none of its `missed`. `instead` is a target, as `FILE::NAME`."""
+
+    missed: Literal["tests", "torch code"]
+    instead: str | None
+
+
+@dataclass(frozen=True)
 class Raised:
     """An exception that the program did not catch: its class, and the first line of its message."""
 
@@ -53,6 +61,21 @@ class DataMissing:
 
     cause: Raised | Refused
     model: str | None
+
+
+@dataclass(frozen=True)
+class NoFiles:
+    """A folder or a pattern gave no files, and code that depends on them raised."""
+
+    sought: str
+    raised: Raised
+
+
+@dataclass(frozen=True)
+class NoDevice:
+    """The program asks for an accelerator that this machine lacks, and that is not simulated."""
+
+    device: str
 
 
 @dataclass(frozen=True)
@@ -99,10 +122,11 @@ class ProcessEnded:
 
 @dataclass(frozen=True)
 class InternalError:
-    """Tensorsight's own fault."""
+    """Tensorsight's own fault. `feature` is the part of the worker that failed, if that is known."""
 
     raised: Raised
     traceback: str
+    feature: str = ""
 
 
 @dataclass(frozen=True)
@@ -121,6 +145,8 @@ class NotStarted:
     ending: Ending
 
 
-Ending = (Completed | Raised | Halted | ImportFailed | Refused | DataMissing | NeedsGpu | OutOfMemory) | (
-    Inconclusive | TimeLimit | Cancelled | ProcessEnded | InternalError | CannotStart | NotStarted
+Ending = (
+    (Completed | NothingRan | Raised | Halted | ImportFailed | Refused | DataMissing | NoFiles)
+    | (NoDevice | NeedsGpu | OutOfMemory | Inconclusive | TimeLimit | Cancelled | ProcessEnded)
+    | (InternalError | CannotStart | NotStarted)
 )

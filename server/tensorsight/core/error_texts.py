@@ -16,8 +16,17 @@ class ErrorText(Enum):
     # Devices and memory
     MIXED_DEVICES = r"same device"
     CUDA_FAILED = r"CUDA error"
-    NO_DRIVER = r"not compiled with CUDA|NVIDIA driver|No CUDA GPUs|from the '\w*(CPU|CUDA)' backend"
-    ABOUT_GPUS = r"(?i)cuda(?!:\d)|triton|nvcc|nvidia|nccl|\bgpus?\b|active drivers"
+    NO_DRIVER = (
+        r"not compiled with CUDA|NVIDIA driver|No CUDA GPUs|from the '\w*(CPU|CUDA)' backend"
+        r"|without ATen_cuda|CUDA driver version|Cannot access accelerator|dummy base class"
+    )
+    EXTENSION_WANTS_CUDA = r"\b(CUDA|GPU|is_cuda)\b"
+    NO_SUCH_GPU = r"invalid device ordinal"
+    # The group that matches is the type of device.
+    NO_BACKEND = (
+        r"support for (?!cuda)(\w+) devices|from the '(?!CPU|CUDA)([A-Z]+)' backend|without (MPS) backend"
+        r"|not compiled with (XPU|MTIA)|No module named 'torch\.(hpu|xla)'|device string: (npu|mlu|musa)\b"
+    )
     CPU_OUT_OF_MEMORY = r"can't allocate memory"
     UNSAFE_TO_AUTOCAST = r"autocast"
     # Dtypes. Older releases raise a plain RuntimeError for a kernel that is missing.
@@ -39,6 +48,7 @@ class ErrorText(Enum):
     NEEDS_EVAL_MODE = r"(?i)training|targets"
     UNEQUAL_SAMPLES = r"equal size"
     DATASET_NOT_FOUND = r"Dataset not found|find them in the cached files"
+    ADDRESS = r" at 0x[0-9a-fA-F]+(?=>)"
     # Python's own errors name the class of a stand-in for a package.
     MISSING_PACKAGE_USED = r"MissingImport"
     INERT_PACKAGE_USED = r"InertValue"

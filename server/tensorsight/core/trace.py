@@ -79,7 +79,13 @@ class Trace:
     stopped_at: Span | None = None
     call: str | None = None
     assumptions: list[str] = field(default_factory=list)
+    # What only the worker can know. `engine/unchecked.py` derives the rest.
     unchecked: list[Unchecked] = field(default_factory=list)
+    # The `def` of each of the user's functions that ran, or None if that is not known.
+    entered: list[Span] | None = None
+    # Of the longest data set that a DataLoader read. A sample that is loaded twice counts twice.
+    dataset_length: int = 0
+    samples_loaded: int = 0
     # Tensorsight's own errors that the run outlived.
     internal_errors: list[InternalError] = field(default_factory=list)
     # Where a call that was searched for came from, if any of it is a guess.
@@ -108,6 +114,10 @@ class Trace:
     def assume(self, assumption: str) -> None:
         if assumption not in self.assumptions:
             self.assumptions.append(assumption)
+
+    def leave_unchecked(self, what: str, span: Span | None = None) -> None:
+        if all(item.what != what for item in self.unchecked):
+            self.unchecked.append(Unchecked(what, span))
 
     def reached(self, span: Span) -> bool:
         """Whether anything was recorded on these lines."""

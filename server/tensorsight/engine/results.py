@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from tensorsight.core.facts import TensorFacts
@@ -13,6 +14,7 @@ from tensorsight.core.source import Source, Span
 from tensorsight.core.trace import Trace, Unchecked
 from tensorsight.engine.dimensions import Dimensions
 from tensorsight.engine.stop_reasons import reason_for
+from tensorsight.engine.unchecked import unchecked
 
 DEVICE_NAMES = {"cuda": "CUDA", "simulated": "simulated CUDA", "cpu": "the CPU"}
 
@@ -92,10 +94,10 @@ class TraceReport:
                 )
         return None
 
-    @property
+    @cached_property
     def unchecked(self) -> list[Unchecked]:
         """The most important first."""
-        return self.trace.unchecked
+        return list(unchecked(self.trace, self.path, self.sources))
 
     @property
     def count(self) -> int:

@@ -20,6 +20,10 @@ _CANNOT_START = {
     "only builds": "`{subject}` only builds the module; add its input, as in `{subject}(torch.randn(...))`",
     "fails": "the call fails: {detail}",
 }
+_NOTHING_RAN = {
+    "tests": "no test ran, since nothing in the file calls one. Trace a test or a model's class by its name",
+    "torch code": "no torch code ran, since nothing calls it. Trace a class or a function by its name",
+}
 _HALTED = {
     "exit": "the program called sys.exit({detail})",
     "arguments": "argparse rejected the arguments; give them after `--`, "
@@ -46,6 +50,8 @@ def reason_for(ending: Ending) -> str:
     match ending:
         case endings.Completed():
             return "the program reached its end"
+        case endings.NothingRan(missed, instead):
+            return f"{_NOTHING_RAN[missed]}, as in `tensorsight trace {instead or 'FILE::NAME'}`"
         case endings.Raised(error, message):
             return f"{error}: {message}" if message else error
         case endings.Halted():
@@ -57,6 +63,10 @@ def reason_for(ending: Ending) -> str:
         case endings.DataMissing(cause, model):
             example = f", as in `tensorsight trace {model}`" if model else ""
             return f"{reason_for(cause)}. Without the data, trace the model's class{example}"
+        case endings.NoFiles(sought, raised):
+            return f"no files were found at `{sought}`, and so: {reason_for(raised)}"
+        case endings.NoDevice(device):
+            return f"this machine has no {device}"
         case endings.NeedsGpu(needed):
             return needed if isinstance(needed, str) else reason_for(needed)
         case endings.OutOfMemory(failed, megabytes, foreseen):

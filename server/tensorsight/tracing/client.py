@@ -109,6 +109,8 @@ class _Connection:
         environment = {
             "OMP_WAIT_POLICY": "PASSIVE",
             **os.environ,
+            # A program that numbers its classes from a set must get the same numbers in every trace.
+            "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED") or "0",
             # Importing torch creates this folder, which would otherwise stay behind.
             "TORCHINDUCTOR_CACHE_DIR": self._folder,
             "PYTHONUNBUFFERED": "1",

@@ -10,6 +10,7 @@ from tensorsight.worker.devices import DeviceChoice
 from tensorsight.worker.diagnosis import diagnose_call
 from tensorsight.worker.guard import Landlock, PythonGuard
 from tensorsight.worker.hollow import HollowTensors, ParameterBudget
+from tensorsight.worker.recording.coverage import Coverage
 from tensorsight.worker.recording.journal import Journal
 from tensorsight.worker.recording.probes import Probes
 from tensorsight.worker.recording.probing import ProbedFunctions, ProbedImports
@@ -24,6 +25,7 @@ from tensorsight.worker.shortening.trainers import ShortTrainers
 from tensorsight.worker.simulation import SimulatedCuda
 from tensorsight.worker.standins.datasets import MissingDatasets
 from tensorsight.worker.standins.distributed import SingleRank
+from tensorsight.worker.standins.empty_folders import EmptyFolders
 from tensorsight.worker.standins.imports import MissingImports
 from tensorsight.worker.standins.loader_workers import InProcessLoaders
 from tensorsight.worker.standins.loggers import InertTrainerLoggers
@@ -48,6 +50,7 @@ TRACE: Profile = (
     ParameterBudget,
     ProbedImports,
     *_RECORDING,
+    Coverage,
     Journal,
     EagerMode,
     FixedSeeds,
@@ -62,6 +65,7 @@ TRACE: Profile = (
     MissingImports,
     Landlock,
     PythonGuard,
+    EmptyFolders,
 )
 
 # For a program that is already running. It has no guard, no stand-in and no cut.

@@ -6,7 +6,7 @@ import importlib
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -35,6 +35,7 @@ DEVICE_CONTEXT = "torch.utils._device:DeviceContext"
 CHECKPOINT_CHECK = "torch.utils.checkpoint:_allowed_determinism_checks_to_fns[default]"
 COMPILER_DISABLED = "torch._dynamo.config:disable"
 TORCHSCRIPT_ENABLED = "torch.jit._state:_enabled.enabled"
+OPS_MODULE = "torch._ops"
 without_dispatch_modes = _python_dispatch._disable_current_modes
 
 
@@ -140,6 +141,28 @@ def inside_transform(tensor: torch.Tensor) -> torch.Tensor | None:
     """The tensor behind the wrapper that `vmap` or `func.grad` hands to its function, if this is one."""
     functorch = torch._C._functorch
     return functorch.get_unwrapped(tensor) if functorch.is_functorch_wrapped_tensor(tensor) else None
+
+
+def outside_transforms(tensor: torch.Tensor) -> torch.Tensor:
+    """What such a wrapper stood for, or under `vmap` the first of those. It outlives the transform."""
+    functorch = torch._C._functorch
+    inner = inside_transform(tensor)
+    if inner is None:
+        return tensor
+    plain = outside_transforms(inner)
+    return plain.select(functorch.maybe_get_bdim(tensor), 0) if functorch.is_batchedtensor(tensor) else plain
+
+
+def is_cuda_binding(holder: object, name: str | None) -> bool:
+    """Whether this is one of the native functions that only a build for CUDA has."""
+    return holder is torch._C and (name or "").lower().startswith(("_cuda", "_cudnn", "_nccl"))
+
+
+def is_torch_op(function: Any) -> bool:
+    """As opposed to an op that an extension has registered, or a custom Function."""
+    if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return str(function).startswith("aten.")
+    return not isinstance(function, partial)
 
 
 @cache

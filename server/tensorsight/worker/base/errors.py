@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import dis
+import re
+import traceback
 from dataclasses import dataclass
+from types import TracebackType
 from typing import NamedTuple
 
 import torch
 
-from tensorsight.core.endings import Ending, Raised
+from tensorsight.core.endings import Ending, InternalError, Raised
+from tensorsight.core.error_texts import ErrorText
 from tensorsight.core.evidence import Failure, Node, Overwrite, Stack
 from tensorsight.core.suspects import Suspect
 from tensorsight.worker.base.calls import Call
@@ -85,4 +90,38 @@ def notes_of(error: BaseException) -> Notes:
 def describe(error: BaseException) -> Raised:
     """With the class that a plain run would have raised."""
     kind = next(kind for kind in type(error).__mro__ if not kind.__module__.startswith("tensorsight."))
-    return Raised(kind.__name__, next(iter(str(error).strip().splitlines()), "")[:_LONGEST_HEADLINE])
+    return Raised(kind.__name__, next(iter(text_of(error).strip().splitlines()), "")[:_LONGEST_HEADLINE])
+
+
+def text_of(error: BaseException) -> str:
+    """Without the addresses of objects, which differ from run to run."""
+    try:
+        return re.sub(ErrorText.ADDRESS.value, "", str(error))
+    except Exception:  # the program's own `__str__`
+        return ""
+
+
+def internal_error(error: BaseException, feature: str = "") -> InternalError:
+    return InternalError(describe(error), "".join(traceback.format_exception(error)), feature)
+
+
+def entries_of(error: BaseException) -> list[TracebackType]:
+    """The innermost last."""
+    entries, entry = [], error.__traceback__
+    while entry:
+        entries.append(entry)
+        entry = entry.tb_next
+    return entries
+
+
+def instruction_at(entry: TracebackType) -> str:
+    code, offset = entry.tb_frame.f_code.co_code, entry.tb_lasti
+    # During a call, a frame may point into the cache that follows the instruction.
+    while dis.opname[code[offset]] == "CACHE":
+        offset -= 2
+    return dis.opname[code[offset]]
+
+
+def is_raise(entry: TracebackType) -> bool:
+    """Whether a `raise` or an `assert` stands there, and not something that failed."""
+    return instruction_at(entry) in ("RAISE_VARARGS", "RERAISE")

@@ -15,18 +15,27 @@ from tensorsight.core.endings import Completed
 from tensorsight.core.evidence import Evidence
 from tensorsight.core.trace import Trace, TraceRequest
 from tensorsight.worker.base import compat, log
+from tensorsight.worker.base.containment import Boundary, Containment
 from tensorsight.worker.base.errors import Diagnosis
 from tensorsight.worker.base.patcher import Patcher
 from tensorsight.worker.base.patches import Patch
 from tensorsight.worker.base.usercode import UserCode
 
+# A patch of these features calls its original once and changes nothing, so the program can do without it.
+_WATCHERS = "tensorsight.worker.recording.watchers."
+
 
 class Feature:
-    """One thing that a run does to the process. Its constructor only sets up its own state."""
+    """One thing that a run does to the process. Its constructor only sets up its own state.
+
+    It `is_off` once it has failed, and then only contributes what it has seen so far.
+    """
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.patcher = Patcher(type(self).__name__)
+        self.is_off = False
+        self.boundary = Boundary(self, run.containment, type(self).__module__.startswith(_WATCHERS))
+        self.patcher = Patcher(type(self).__name__, self.boundary)
 
     @staticmethod
     def applies(run: Run) -> bool:
@@ -72,6 +81,7 @@ class Run:
         self.request, self.stop = request, on_stop
         self.code = UserCode(request)
         self.trace = Trace(Completed(), "cuda" if torch.cuda.is_initialized() else "cpu")
+        self.containment = Containment(self.code.sources, self._switch_off)
         self.features: dict[type[Feature], Feature] = {}
         self.function_modes: list[Any] = []
         self._scratch = scratch
@@ -123,6 +133,10 @@ class Run:
             log.note(verb, assumption)
             self.trace.assume(assumption)
 
+    def leave_unchecked(self, what: str) -> None:
+        """Name in a few words something that this run says nothing about."""
+        self.trace.leave_unchecked(what)
+
     def result(self, diagnosis: Diagnosis) -> Trace:
         """The trace so far, with this ending. The run can go on."""
         shared = self.trace
@@ -131,6 +145,7 @@ class Run:
             ending=diagnosis.ending,
             stopped_at=next(iter(diagnosis.stack), None),
             assumptions=list(shared.assumptions),
+            unchecked=list(shared.unchecked),
             machine=dict(shared.machine),
             sources={path: source.digest for path, source in self.code.sources.items()},
             evidence=Evidence(
@@ -139,9 +154,23 @@ class Run:
                 trials=list(shared.evidence.trials),
             ),
         )
-        for feature in list(self.features.values()):
-            feature.contribute(trace)
+        features = list(self.features.values())
+        for feature in features:
+            # By name, since the guard, for one, must stay on.
+            with self.containment.around(type(feature).__name__):
+                feature.contribute(trace)
+        failed = self.containment.errors
+        if any(feature.boundary.only_watches and type(feature).__name__ in failed for feature in features):
+            # Rules would take a step that went unseen for one that the program left out.
+            trace.evidence.events, trace.evidence.optimizers = [], []
+            trace.leave_unchecked("the order of training's steps")
+        trace.internal_errors = [error for error in failed.values() if error != trace.ending]
         return trace
+
+    def _switch_off(self, owner: object) -> None:
+        if isinstance(owner, Feature) and type(owner) in self._removals:
+            owner.is_off = True
+            self._removals[type(owner)].close()
 
     def _enter(self, mode: Any, on_removal: ExitStack) -> None:
         if not isinstance(mode, TorchFunctionMode):

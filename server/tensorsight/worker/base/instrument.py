@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
+from tensorsight.core import functions
 from tensorsight.core.source import Source, Span
 
 PROBE = "__tensorsight_probe__"
@@ -38,8 +39,6 @@ _PROBED = (
 )
 # Annotations and patterns are not ordinary expressions, and decorators never hold tensors.
 _UNTOUCHED_FIELDS = frozenset({"annotation", "returns", "pattern", "decorator_list", "type_params", "bases"})
-# These compile a function's bytecode themselves, and would not know the probe.
-_FOREIGN_COMPILERS = frozenset({"jit", "njit", "vectorize", "guvectorize", "cfunc", "kernel", "stencil"})
 _SAMPLE_METHODS = frozenset({"__getitem__", "__iter__", "__next__"})
 _HEADER_FIELDS = ("iter", "test", "subject")
 _CONDITION_FIELDS = frozenset({"test", "ifs", "guard"})
@@ -155,14 +154,17 @@ class _Rewriter:
         return [node]
 
     def _function(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
-        if any(map(_is_foreign_compiler, node.decorator_list)):
+        if functions.is_compiled_elsewhere(node):
             return
         outer, self._in_sample_method = self._in_sample_method, node.name in _SAMPLE_METHODS
         docstring = int(ast.get_docstring(node, clean=False) is not None)
         node.body = self._block(node.body)
         self._in_sample_method = outer
         parameters = [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs]
-        reports = []
+        entry = self._probe(
+            ast.copy_location(ast.Constant(...), node.body[0]), functions.header(self._source, node)
+        )
+        reports: list[ast.stmt] = [ast.copy_location(ast.Expr(entry), node.body[0])]
         for parameter in parameters:
             span = self._source.span(parameter)
             span = span._replace(end_line=span.line, end_column=span.column + len(parameter.arg))
@@ -267,8 +269,3 @@ def _may_be_shortened(node: ast.stmt) -> bool:
     if isinstance(node, ast.While):
         return ast.Call in kinds and kinds.isdisjoint({ast.Yield, ast.YieldFrom})
     return ast.Call in kinds or ast.Yield in kinds
-
-
-def _is_foreign_compiler(decorator: ast.expr) -> bool:
-    name = ast.unparse(decorator.func if isinstance(decorator, ast.Call) else decorator)
-    return name.rpartition(".")[2] in _FOREIGN_COMPILERS

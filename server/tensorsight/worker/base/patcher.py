@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +13,7 @@ from types import ClassMethodDescriptorType, FunctionType
 from typing import Any, NamedTuple
 
 from tensorsight.worker.base import log
+from tensorsight.worker.base.containment import Boundary, Watched
 from tensorsight.worker.base.import_hooks import ImportWatcher
 from tensorsight.worker.base.patches import REMOVED, Patch
 
@@ -61,10 +63,10 @@ class Patcher:
     `on_import` has the patches that are applied when, and whenever, their module is imported.
     """
 
-    def __init__(self, owner: str) -> None:
+    def __init__(self, owner: str, boundary: Boundary) -> None:
         self.missing: list[str] = []
         self.on_import: dict[str, list[Patch]] = {}
-        self._owner = owner
+        self._owner, self._boundary = owner, boundary
         self._applied: list[_Applied] = []
         # By the id of the original, which is kept beside it so that the id is never reused.
         self._replacements: dict[int, tuple[Any, Any]] = {}
@@ -97,8 +99,11 @@ class Patcher:
                     top.slot.write(top.below)
 
     def _imported(self, module: str) -> None:
-        for patch in self.on_import.get(module, ()):
-            self._apply_now(patch)
+        try:
+            for patch in self.on_import.get(module, ()):
+                self._apply_now(patch)
+        except Exception as error:
+            self._boundary.end_trace(error)
 
     def _apply_now(self, patch: Patch) -> None:
         if patch.how == "rebind":
@@ -118,7 +123,7 @@ class Patcher:
             return
         applied = _Applied(slot)
         if patch.how == "wrap":
-            value = _wrapped(target, original, patch.value, applied)
+            value = _wrapped(target, original, patch.value, applied, self._boundary)
         else:
             value = patch.value(original) if patch.how == "derive" else patch.value
         self._put(applied, value, target, patch.reason)
@@ -177,35 +182,47 @@ def _look_up(path: str) -> Any:
     return value
 
 
-def _wrapped(target: str, original: Any, handler: Callable[..., Any], applied: _Applied) -> Any:
+def _wrapped(
+    target: str, original: Any, handler: Callable[..., Any], applied: _Applied, boundary: Boundary
+) -> Any:
     if isinstance(original, ClassMethodDescriptorType):  # a class method that is written in C
         descriptor = original
         original = classmethod(
             lambda kind, /, *args, **kwargs: descriptor.__get__(None, kind)(*args, **kwargs)
         )
     if isinstance(original, classmethod | staticmethod):
-        return type(original)(_wrapped(target, original.__func__, handler, applied))
-    if not hasattr(type(original), "__get__"):
-        return _Builtin(target, original, handler, applied)
+        return type(original)(_wrapped(target, original.__func__, handler, applied, boundary))
 
-    @functools.wraps(original)
     def patched(*args: Any, **kwargs: Any) -> Any:
-        return handler(original, *args, **kwargs) if applied.is_active else original(*args, **kwargs)
+        if not applied.is_active:
+            return original(*args, **kwargs)
+        given: Any = Watched(original) if boundary.only_watches else original
+        try:
+            return handler(given, *args, **kwargs)
+        except Exception as error:
+            if boundary.can_recover(error, given, args):
+                return boundary.recover(error, given, args, kwargs)
+            boundary.check(error)
+            raise
+        finally:
+            # An error that it holds would keep its frames, and their tensors, until the next collection.
+            if given is not original:
+                given.error = None
 
-    return patched
+    if hasattr(type(original), "__get__"):
+        return functools.update_wrapper(patched, original)
+    return _Builtin(target, original, patched)
 
 
 class _Builtin:
     """Like the builtin that it wraps, it does not become a method when a class holds it."""
 
-    def __init__(self, target: str, original: Any, handler: Callable[..., Any], applied: _Applied) -> None:
+    def __init__(self, target: str, original: Any, patched: Callable[..., Any]) -> None:
         functools.update_wrapper(self, original)
-        self._target, self._original, self._handler, self._applied = target, original, handler, applied
+        self._target, self._original, self._patched = target, original, patched
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._applied.is_active:
-            return self._handler(self._original, *args, **kwargs)
-        return self._original(*args, **kwargs)
+    # A property adds no frame, so a handler finds its caller as far up as that of a function does.
+    __call__ = property(operator.attrgetter("_patched"))
 
     # `shutil` looks functions up in `os.supports_dir_fd` and its like.
     def __eq__(self, other: object) -> bool:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tensorsight.core.endings import Completed
+from tensorsight.core.endings import Completed, InternalError, NothingRan
 from tensorsight.worker.base import compat, log
-from tensorsight.worker.base.errors import Diagnosis
+from tensorsight.worker.base.errors import Diagnosis, EndsTrace
 from tensorsight.worker.base.features import Run
 from tensorsight.worker.diagnosis.exceptions import explain
 from tensorsight.worker.recording.recorder import Recorder
@@ -20,7 +20,7 @@ def diagnose_call(
         # An exception may leave the program's own modes on.
         with log.timed("ran", "the program"), compat.modes_set_to(compat.active_modes()):
             action()
-    except caught as error:
+    except (caught, EndsTrace) as error:
         return diagnose(error, run)
     return Diagnosis(Completed())
 
@@ -29,5 +29,9 @@ def diagnose(error: BaseException, run: Run) -> Diagnosis:
     """The outermost feature that may have caused the error has the last word."""
     with log.timed("diagnosed", type(error).__name__), run.require(Recorder).muting():
         found = explain(error, run, run.request.guessed)
-        features = [] if isinstance(found.ending, Completed) else reversed(run.features.values())
-        return next(filter(None, (feature.reconsider(error, found) for feature in features)), found)
+        if not isinstance(found.ending, Completed | NothingRan | InternalError):
+            for feature in reversed(run.features.values()):
+                with run.containment.around(type(feature).__name__):
+                    if other := feature.reconsider(error, found):
+                        return other
+        return found

@@ -16,23 +16,26 @@ from tensorsight.core.evidence import Failure, Node, Stack
 from tensorsight.core.ops import Marker
 from tensorsight.core.source import Span
 from tensorsight.core.suspects import FreedGraph
-from tensorsight.worker.base import WORKER_FOLDER
+from tensorsight.worker.base import WORKER_FOLDER, compat
 from tensorsight.worker.base.errors import (
+    Attempt,
     CudaInWorker,
     Diagnosis,
     EndsTrace,
     FailedBackward,
     describe,
+    internal_error,
     notes_of,
+    text_of,
 )
 from tensorsight.worker.base.features import Run
 from tensorsight.worker.base.usercode import UserCode
 from tensorsight.worker.diagnosis import wrappers
+from tensorsight.worker.diagnosis.hardware import missing_hardware
 from tensorsight.worker.diagnosis.replay import find_suspects
 from tensorsight.worker.guard import Refused
 from tensorsight.worker.recording.recorder import Recorder
 from tensorsight.worker.recording.watchers.layers import LayerWatcher
-from tensorsight.worker.simulation.kernels import NotOnCuda
 
 _TORCH_FOLDER = os.path.join(os.path.dirname(torch.__file__), "")
 # Errors from these parts of torch are about the machine or the launcher, not about the program.
@@ -57,8 +60,13 @@ def explain(error: BaseException, run: Run, all_guessed: bool) -> Diagnosis:
 
     if isinstance(error, EndsTrace):
         return Diagnosis(error.ending, stack)
-    if not torch.cuda.is_initialized() and _wants_real_gpu(error):
-        return Diagnosis(endings.NeedsGpu(raised), stack)
+    if module := run.containment.module_at_fault(error):
+        return Diagnosis(internal_error(error, module), stack)
+    if notes.attempt:
+        with run.containment.around("replay"):
+            notes.attempt = _outside_transforms(notes.attempt)
+    if not _refusal_behind(error) and (missing := missing_hardware(error, code.sources)):
+        return Diagnosis(missing, stack)
     if isinstance(error, SystemExit):
         return _exited(error, stack, code)
     if isinstance(error, SyntaxError) and error.filename in code.sources:
@@ -66,18 +74,22 @@ def explain(error: BaseException, run: Run, all_guessed: bool) -> Diagnosis:
         return Diagnosis(unless_started(endings.Halted("syntax", error.msg)), (place,))
     if refusal := _refusal_behind(error):
         refused = endings.Refused(refusal.action, refusal.why)
-        return Diagnosis(endings.DataMissing(refused, _model(code)) if refusal.of_network else refused, stack)
+        return Diagnosis(
+            endings.DataMissing(refused, model_class(code)) if refusal.of_network else refused, stack
+        )
     if isinstance(error, FileNotFoundError) or ErrorText.DATASET_NOT_FOUND.found_in(error):
-        return Diagnosis(endings.DataMissing(raised, _model(code)), stack)
+        return Diagnosis(endings.DataMissing(raised, model_class(code)), stack)
     if isinstance(error, ImportError):
         return Diagnosis(unless_started(endings.ImportFailed(raised, sys.executable)), stack)
     is_memory_error = isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
     if is_memory_error or ErrorText.CPU_OUT_OF_MEMORY.found_in(error):
         return Diagnosis(endings.OutOfMemory(raised), stack)
     if isinstance(error, CudaInWorker):
-        return Diagnosis(raised, error.stack, Failure(raised.error, str(error), error.stack))
+        return Diagnosis(raised, error.stack, Failure(raised.error, text_of(error), error.stack))
     if (whole := _tuple_behind(error, stack, run)) and not whole.guessed:
-        return Diagnosis(raised, stack, Failure(raised.error, str(error)[:_LONGEST_MESSAGE], stack, whole))
+        return Diagnosis(
+            raised, stack, Failure(raised.error, text_of(error)[:_LONGEST_MESSAGE], stack, whole)
+        )
     if isinstance(error, OSError) or not isinstance(error, Exception) or not _is_from_torch(error, code):
         return Diagnosis(raised, stack)
     # No guess makes a program overwrite what backward needs, or leave a tensor on another device.
@@ -85,25 +97,22 @@ def explain(error: BaseException, run: Run, all_guessed: bool) -> Diagnosis:
     overwrites = notes.backward and notes.backward.overwrites
     if is_guessed and not overwrites and not ErrorText.MIXED_DEVICES.found_in(error):
         return Diagnosis(endings.Inconclusive(raised, "guessed input"), stack)
-    return _failed(error, raised, stack, code)
+    return _failed(error, raised, stack, run)
 
 
-def _model(code: UserCode) -> str | None:
+def model_class(code: UserCode) -> str | None:
     """A file's last module class is most often the whole model."""
     classes = ((path, _MODEL_CLASS.findall(source.code)) for path, source in code.sources.items())
     return next((f"{os.path.relpath(path)}::{names[-1]}" for path, names in classes if names), None)
 
 
-def _wants_real_gpu(error: BaseException) -> bool:
-    """Whether native code found no GPU, or the CPU lacked what a GPU would have done."""
-    notes = notes_of(error)
-    if isinstance(error, SystemExit | CudaInWorker | NotOnCuda) or _refusal_behind(error):
-        return False
-    if notes.backward and notes.backward.op and ErrorText.NO_KERNEL_FOR_HALF.found_in(error):
-        return True
-    return ErrorText.NO_DRIVER.found_in(error) or (
-        notes.attempt is None and ErrorText.ABOUT_GPUS.found_in(error)
-    )
+def _outside_transforms(attempt: Attempt) -> Attempt:
+    """The operands that `vmap` or `func.grad` made are of no use once that has returned."""
+    tensors = attempt.call.tensors()
+    with compat.raw_torch():
+        plain = {id(tensor): compat.outside_transforms(tensor) for tensor in tensors.values()}
+    changes = {role: plain[id(tensor)] for role, tensor in tensors.items() if plain[id(tensor)] is not tensor}
+    return attempt._replace(call=attempt.call.changed(changes))
 
 
 def _tuple_behind(error: BaseException, stack: Stack, run: Run) -> Node | None:
@@ -118,8 +127,8 @@ def _tuple_behind(error: BaseException, stack: Stack, run: Run) -> Node | None:
     return None
 
 
-def _failed(error: Exception, raised: endings.Raised, stack: Stack, code: UserCode) -> Diagnosis:
-    kind, message = raised.error, str(error)[:_LONGEST_MESSAGE]
+def _failed(error: Exception, raised: endings.Raised, stack: Stack, run: Run) -> Diagnosis:
+    kind, message = raised.error, text_of(error)[:_LONGEST_MESSAGE]
     notes = notes_of(error)
     attempt, (failed_op, link, overwrites) = notes.attempt, notes.backward or FailedBackward()
     if overwrites and ErrorText.SAVED_TENSOR_OVERWRITTEN.found_in(message):
@@ -137,8 +146,10 @@ def _failed(error: Exception, raised: endings.Raised, stack: Stack, code: UserCo
             and attempt.node.inputs
             and not ErrorText.CUDA_FAILED.found_in(message)
         )
-        found = notes.suspects or wrappers.find_suspects(attempt.call, code)
-        found = found or (find_suspects(attempt, error) if replayable else ())
+        found = notes.suspects
+        with run.containment.around("replay"):
+            found = found or wrappers.find_suspects(attempt.call, run.code)
+            found = found or (find_suspects(attempt, error) if replayable else ())
         failure = Failure(kind, message, stack, attempt.node, found)
     else:
         failure = Failure(kind, message, stack)

@@ -7,7 +7,6 @@ import os
 import signal
 import sys
 import threading
-import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -15,11 +14,11 @@ from pathlib import Path
 from typing import NoReturn
 
 from tensorsight.core import codec
-from tensorsight.core.endings import Cancelled, InternalError
+from tensorsight.core.endings import Cancelled
 from tensorsight.core.trace import Trace, TraceRequest
 from tensorsight.worker import profiles
 from tensorsight.worker.base import log
-from tensorsight.worker.base.errors import CannotTrace, Diagnosis, describe
+from tensorsight.worker.base.errors import Diagnosis, EndsTrace, internal_error
 from tensorsight.worker.base.features import Run
 from tensorsight.worker.diagnosis import diagnose_call
 from tensorsight.worker.process import warmup
@@ -29,24 +28,28 @@ from tensorsight.worker.targets.running import run_target
 
 def serve(control: int) -> NoReturn:
     """Wait for one job, do it, and exit without running the program's exit handlers."""
+    crash_file = sys.stderr.fileno()
     try:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         orders = read_lines(control)
         if line := next(orders, None):
             job = json.loads(line)
-            _Job(codec.decode(TraceRequest, job["request"]), Path(job["scratch"])).do(orders)
-    except BaseException:
-        traceback.print_exc()
+            scratch = Path(job["scratch"])
+            # Now, since the program or the guard may leave no way to open it.
+            crash_file = os.open(scratch / "crash", os.O_WRONLY | os.O_CREAT)
+            _Job(codec.decode(TraceRequest, job["request"]), scratch, crash_file).do(orders)
+    except BaseException as error:
+        _note_crash(crash_file, error)
     finally:
-        os._exit(70)
+        os._exit(1)
 
 
 class _Job:
-    def __init__(self, request: TraceRequest, scratch: Path) -> None:
+    def __init__(self, request: TraceRequest, scratch: Path, crash_file: int) -> None:
         if request.debug:
             log.write_to(scratch / "log")
         self._run = Run(request, scratch, self._finish)
-        self._pid = os.getpid()
+        self._pid, self._crash_file = os.getpid(), crash_file
         self._known_modules = set(sys.modules)
         self._finishing = threading.Lock()
 
@@ -56,10 +59,10 @@ class _Job:
             run.install(profiles.TRACE)
             threading.Thread(target=self._obey, args=(orders, threading.get_ident()), daemon=True).start()
             diagnosis = diagnose_call(partial(run_target, run), run)
-        except CannotTrace as error:
+        except EndsTrace as error:
             diagnosis = Diagnosis(error.ending)
-        except Exception as error:
-            diagnosis = Diagnosis(_our_fault(error))
+        except BaseException as error:
+            diagnosis = Diagnosis(internal_error(error))
         self._finish(diagnosis)
 
     def _obey(self, orders: Iterator[bytes], main_thread: int) -> None:
@@ -77,8 +80,8 @@ class _Job:
             self._finishing.acquire()
             try:
                 self._hand_in(self._run.result(diagnosis))
-            except Exception as error:
-                self._hand_in(Trace(_our_fault(error), self._run.trace.device))
+            except BaseException as error:
+                _note_crash(self._crash_file, error)
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
                 stream.flush()
@@ -88,10 +91,12 @@ class _Job:
         scratch = self._run.scratch
         with log.timed("encoded", f"{len(trace.evidence.nodes)} nodes"):
             text = json.dumps(codec.encode(trace), separators=(",", ":"))
-        warmup.leave_notes(scratch, self._known_modules)
+        with suppress(Exception):  # they only speed up the next trace
+            warmup.leave_notes(scratch, self._known_modules)
         (scratch / "unfinished").write_text(text)
         os.replace(scratch / "unfinished", scratch / "trace")
 
 
-def _our_fault(error: Exception) -> InternalError:
-    return InternalError(describe(error), "".join(traceback.format_exception(error)))
+def _note_crash(file: int, error: BaseException) -> None:
+    """For when no trace can be handed in. The server then keeps the facts in the journal."""
+    os.write(file, json.dumps(codec.encode(internal_error(error))).encode())

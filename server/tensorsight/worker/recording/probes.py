@@ -30,6 +30,8 @@ class Probes(Feature):
         self._numbers: list[Number] = []
         self._states: dict[str, list[TensorFacts]] = {}
         self._onlooker: Onlooker | None = None
+        # The markers of the functions that have begun. Each reports `...` first.
+        self.entered: set[str] = set()
 
     def patches(self) -> Iterator[Patch]:
         yield replace(f"builtins:{instrument.PROBE}", self._probe(), "sees the value of each expression")
@@ -54,16 +56,21 @@ class Probes(Feature):
 
         def probe(value: Any, marker: str) -> Any:
             kind = type(value)
-            if kind is int and not recorder.muted:
-                seen = numbers.setdefault(marker, [])
-                if len(seen) < _NUMBERS_PER_EXPRESSION and value not in seen and abs(value) < 2**53:
-                    seen.append(value)
-                    self._numbers.append(Number(recorder.code.place(marker)[0], value))
-            elif issubclass(kind, tensor_type):
-                if not recorder.muted:
-                    self._see(value, marker)
-                elif self._onlooker:
-                    self._onlooker(value, marker)
+            try:
+                if kind is int and not recorder.muted:
+                    seen = numbers.setdefault(marker, [])
+                    if len(seen) < _NUMBERS_PER_EXPRESSION and value not in seen and abs(value) < 2**53:
+                        seen.append(value)
+                        self._numbers.append(Number(recorder.code.place(marker)[0], value))
+                elif value is ...:
+                    self.entered.add(marker)
+                elif issubclass(kind, tensor_type):
+                    if not recorder.muted:
+                        self._see(value, marker)
+                    elif self._onlooker:
+                        self._onlooker(value, marker)
+            except Exception as error:
+                self.run.containment.contain(self, error)
             return value
 
         return probe

@@ -27,6 +27,7 @@ from tensorsight.worker.base.compat import (
     raw_torch,
     version_of,
 )
+from tensorsight.worker.base.containment import Contained
 from tensorsight.worker.base.errors import Attempt, notes_of
 from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.recording import indices
@@ -99,11 +100,12 @@ class Recorder(Feature, TorchFunctionMode):
 
     @contextmanager
     def observed_by(self, observer: Observer) -> Iterator[None]:
-        self.observers += (observer,)
+        contained: Any = Contained(observer, self.run.containment)
+        self.observers += (contained,)
         try:
             yield
         finally:
-            self.observers = tuple(other for other in self.observers if other is not observer)
+            self.observers = tuple(other for other in self.observers if other is not contained)
 
     def enter_layer(self, layer: Layer) -> None:
         self.layers.append(layer)

@@ -26,7 +26,7 @@ class SimulatedCuda(Feature):
         super().__init__(run)
         compat.preload()  # torch's compiler checks the real CUDA classes as it is imported
         self.machine = Machine(self._gpus_named)
-        self._mode = Simulation(self.machine)
+        self._mode = Simulation(self.machine, run.containment.check)
 
     @staticmethod
     def applies(run: Run) -> bool:

@@ -9,7 +9,9 @@ from typing import Any, NoReturn
 
 import torch
 
+from tensorsight.core.endings import NeedsGpu
 from tensorsight.worker.base import compat
+from tensorsight.worker.base.errors import EndsTrace
 from tensorsight.worker.base.patches import Patch, answering, rebind, replace
 from tensorsight.worker.simulation.machine import BeyondSimulation, Machine
 from tensorsight.worker.simulation.tags import mark, on_gpu, tag_name, tag_of
@@ -17,6 +19,10 @@ from tensorsight.worker.simulation.tags import mark, on_gpu, tag_name, tag_of
 _MEMORY = 80 * 2**30
 _MEMORY_COUNTS = "memory_allocated max_memory_allocated memory_reserved max_memory_reserved"
 _MEMORY_RESETS = "empty_cache reset_peak_memory_stats reset_accumulated_memory_stats"
+
+
+class _UnknownProperty(EndsTrace, AttributeError):
+    """`hasattr` and a default of `getattr` catch it."""
 
 
 class _Properties:
@@ -28,8 +34,7 @@ class _Properties:
     gcnArchName, uuid = name, "00000000-0000-0000-0000-000000000000"
 
     def __getattr__(self, name: str) -> NoReturn:
-        # An error that speaks of CUDA, if the program lets it through, sends the trace to the CPU.
-        raise AttributeError(f"the simulated CUDA device has no property `{name}`")
+        raise _UnknownProperty(NeedsGpu(f"the simulated CUDA device has no property `{name}`"))
 
 
 _PROPERTIES = _Properties()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
@@ -26,9 +27,9 @@ _FOLLOWED_MODULES = frozenset({"torch.nn.functional", "torch.functional"})
 
 
 class Simulation(TorchFunctionMode):
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, check_error: Callable[[Exception], None]) -> None:
         super().__init__()
-        self.machine = machine
+        self.machine, self._check_error = machine, check_error
         self._following: set[tuple[int, Any]] = set()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -36,7 +37,13 @@ class Simulation(TorchFunctionMode):
         # What a tensor subclass does to its parts, as a nested tensor does in backward, is a kernel's work.
         if op in _UNTOUCHED or compat.inside_python_kernel():
             return func(*args, **kwargs) if kwargs else func(*args)
-        call = Call(func, args, kwargs or {})
+        try:
+            return self._simulate(op, Call(func, args, kwargs or {}))
+        except Exception as error:
+            self._check_error(error)
+            raise
+
+    def _simulate(self, op: str, call: Call) -> Any:
         if op == "grad":
             return self._gradients(call)
         if handler := transfers.HANDLERS.get(op):
@@ -65,7 +72,7 @@ class Simulation(TorchFunctionMode):
         is_plain = (
             len(distinct) == 1 and not casting and all(t.dtype == torch.float32 for t in tensors.values())
         )
-        if not is_plain and self._can_follow(func):
+        if not is_plain and self._can_follow(call.function):
             return self._follow(call)
         tag = distinct.pop() if len(distinct) == 1 else placement.place(op, call, tensors, tags)
         _check_generator(call, tag)

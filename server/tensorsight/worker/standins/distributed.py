@@ -15,9 +15,8 @@ from torch import distributed
 
 from tensorsight.worker.base import compat
 from tensorsight.worker.base.calls import moved, tensors_in
-from tensorsight.worker.base.features import Feature
+from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.patches import Patch, answering, ignore, wrap
-from tensorsight.worker.base.usercode import UserCode
 
 _LAUNCHER_VARIABLES = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
 _ASSUMPTION = "the program runs as rank 0, and no other rank exists"
@@ -34,21 +33,18 @@ _TENSOR_EXCHANGES = {
     "all_to_all": ("output_tensor_list", "input_tensor_list"),
     "all_to_all_single": ("output", "input"),
 }
-Assume = Callable[[str], None]
 
 
 class SingleRank(Feature):
     def patches(self) -> Iterator[Patch]:
-        code, assume, reason = self.run.code, self.run.assume, "no other rank exists"
-        yield wrap(
-            "os:_Environ.__getitem__", partial(_read_variable, code, assume), "stands in for `torchrun`"
-        )
-        yield wrap("torch.multiprocessing:spawn start_processes", partial(_spawn, assume), reason)
+        run, reason = self.run, "no other rank exists"
+        yield wrap("os:_Environ.__getitem__", partial(_read_variable, run), "stands in for `torchrun`")
+        yield wrap("torch.multiprocessing:spawn start_processes", partial(_spawn, run), reason)
         for name, roles in _TENSOR_EXCHANGES.items():
             absent = "torch<2.13" if name in ("all_gather_single", "reduce_scatter_single") else ""
             yield wrap(f"torch.distributed:{name}", partial(_exchange, *roles), reason, absent)
         functions: dict[str, Callable[..., Any]] = {
-            "init_process_group": partial(_start_group, assume),
+            "init_process_group": partial(_start_group, run),
             "new_group": _whole_world,
             "gather_object": _gather_on_first,
             "scatter_object_list": _scatter_objects,
@@ -71,30 +67,36 @@ class SingleRank(Feature):
             yield wrap(f"torch.nn.parallel:DistributedDataParallel.{name}", handler, reason)
 
 
-def _read_variable(
-    code: UserCode, assume: Assume, original: Callable[..., str], environ: Any, key: str
-) -> str:
+def _read_variable(run: Run, original: Callable[..., str], environ: Any, key: str) -> str:
     """Only a program that cannot do without `torchrun`'s variables gets them. `get` and `in` see none."""
-    if key in _LAUNCHER_VARIABLES and code.called_directly(sys._getframe(1)) and key not in environ:
-        _pretend_launched(assume)
+    if key in _LAUNCHER_VARIABLES and run.code.called_directly(sys._getframe(1)) and key not in environ:
+        _pretend_launched(run, None)
     return original(environ, key)
 
 
-def _pretend_launched(assume: Assume) -> None:
-    assume(_ASSUMPTION)
+def _note_alone(run: Run, world_size: int | None) -> None:
+    run.assume(_ASSUMPTION)
+    if world_size != 1:
+        run.leave_unchecked("ranks other than 0")
+
+
+def _pretend_launched(run: Run, world_size: int | None) -> None:
+    _note_alone(run, world_size or int(os.environ.get("WORLD_SIZE", 0)))
     for name, value in _LAUNCHER_VARIABLES.items():
         os.environ.setdefault(name, value)
 
 
-def _spawn(assume: Assume, _original: Any, fn: Callable[..., Any], args: Any = (), *_: Any, **__: Any) -> Any:
-    assume(_ASSUMPTION)
+def _spawn(
+    run: Run, _original: Any, fn: Callable[..., Any], args: Any = (), nprocs: int = 1, *_: Any, **__: Any
+) -> Any:
+    _note_alone(run, nprocs)
     fn(0, *args)
     return _Finished()
 
 
-def _start_group(assume: Assume, original: Any, /, *args: Any, **kwargs: Any) -> None:
-    _pretend_launched(assume)
+def _start_group(run: Run, original: Any, /, *args: Any, **kwargs: Any) -> None:
     size = inspect.signature(original).bind(*args, **kwargs).arguments.get("world_size", -1)
+    _pretend_launched(run, size if size > 0 else None)
     compat.start_fake_group(original, size if size > 0 else int(os.environ["WORLD_SIZE"]))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any, NoReturn
 
@@ -13,10 +13,12 @@ import torch
 from tensorsight.core.endings import Halted
 from tensorsight.worker.base import compat
 from tensorsight.worker.base.errors import EndsTrace
-from tensorsight.worker.base.features import Feature
+from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.patches import Patch, answering, ignore, replace, set_variable, wrap
 
 _NO_KEY = -1
+# The generator behind the functions of `random`.
+_SHARED: random.Random = random.seed.__self__  # type: ignore[attr-defined]
 
 
 class EagerMode(Feature):
@@ -38,7 +40,23 @@ class CompilerPaused(Feature):
 
 
 class FixedSeeds(Feature):
-    """A fix is verified against the same random numbers."""
+    """A report repeats, and a fix is verified against the same random numbers."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._entropy = random.Random(0).getrandbits
+
+    def patches(self) -> Iterator[Patch]:
+        reason = "given no seed, it would ask the system for one"
+        yield wrap("random:Random.seed", self._seed_generator, reason)
+        yield replace("random:seed", lambda *args, **kwargs: _SHARED.seed(*args, **kwargs), reason)
+        yield replace("numpy.random.bit_generator:randbits", self._entropy, reason)
+        yield replace("torch:seed", lambda: torch.manual_seed(self._entropy(63)).initial_seed(), reason)
+
+    def _seed_generator(
+        self, original: Callable[..., None], generator: Any, a: Any = None, version: int = 2
+    ) -> None:
+        original(generator, self._entropy(64) if a is None else a, version)
 
     def start(self, on_removal: ExitStack) -> None:
         random.seed(0)

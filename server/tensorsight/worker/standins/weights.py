@@ -44,6 +44,11 @@ class MissingWeights(Feature):
         yield wrap(
             "transformers.configuration_utils:PretrainedConfig.get_config_dict", self._read_config, reason
         )
+        yield wrap(
+            "transformers.tokenization_utils_base:PreTrainedTokenizerBase._from_pretrained",
+            _load_tokenizer,
+            reason,
+        )
 
     def reconsider(self, error: BaseException, diagnosis: Diagnosis) -> Diagnosis | None:
         return made_up_values.reconsider(error, diagnosis) if self._used else None
@@ -51,6 +56,7 @@ class MissingWeights(Feature):
     def _note(self, name: object) -> None:
         self._used = True
         self.run.assume(f"the pretrained weights of {name} are not on this machine, so the initial ones stay")
+        self.run.leave_unchecked("the pretrained weights, which were random")
 
     def _download(self, original: Callable[..., Any], url: str, dst: str, *args: Any, **kwargs: Any) -> Any:
         if sys._getframe(2).f_code.co_name != "load_state_dict_from_url":
@@ -112,6 +118,16 @@ class MissingWeights(Feature):
             model.to(place if named else "cuda" if torch.cuda.is_available() else "cpu")
         self._note(name)
         return model
+
+
+def _load_tokenizer(
+    original: Callable[..., Any], kind: Any, files: dict[str, Any], name: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    """With none of its files, release 5 builds a tokenizer that knows no words."""
+    sources = (*kind.vocab_files_names, "tokenizer_file", "vocab_file", "tokenizer_object", "vocab")
+    if kind.vocab_files_names and not any(files.get(key) or kwargs.get(key) for key in sources):
+        raise FileNotFoundError(f"the tokenizer of {name} is not on this machine")
+    return original(kind, files, name, *args, **kwargs)
 
 
 def _documented_config(checkpoint: str) -> Any:

@@ -36,6 +36,7 @@ def run_call(text: str, scope: Scope, run: Run, device: str) -> None:
     given: Arguments = scope.evaluate_given(collect, __collect__=lambda *args, **kwargs: (args, kwargs))
     for tensor in tensors_in(given) if guessed else ():
         recorder.node_of(tensor).guessed = True
+        run.leave_unchecked("real inputs, since these were made up")
     module = moved(getattr(callee, "__self__", callee), device)
     given = moved(given, device, members=True)
     result = callee(*given[0], **given[1])
@@ -72,7 +73,7 @@ def _vary(module: torch.nn.Module, callee: Any, given: Arguments, run: Run) -> N
             run.assume("with these inputs it fails in eval mode, which was left out")
             return
         call({})
-    with recorder.muting():
+    with recorder.muting(), run.containment.around("dimension names"):
         name_dimensions(axes, call, run)
     for batch in [axis for axis in axes if axis.name == "B"]:
         for size in dict.fromkeys([batch.size + 1, 1]):
@@ -102,7 +103,7 @@ def _note_trial(run: Run, callee: Any, given: Arguments, batch: Axis, size: int)
     try:
         callee(*given[0], **given[1])
     except Exception as error:
-        with recorder.muting():
+        with recorder.muting(), run.containment.around("trial"):
             run.trace.evidence.trials += filter(None, [explain(error, run, all_guessed=False).failure])
 
 

@@ -13,6 +13,7 @@ from tensorsight.worker.base.errors import CannotTrace
 from tensorsight.worker.base.features import Run
 from tensorsight.worker.recording.recorder import Recorder
 from tensorsight.worker.targets.calling import run_call
+from tensorsight.worker.targets.idle_files import nothing_ran
 from tensorsight.worker.targets.loading import load_definitions, script_module
 from tensorsight.worker.targets.scope import Scope
 from tensorsight.worker.targets.synthesis.search import QuickBuilds, Search
@@ -37,6 +38,9 @@ def run_target(run: Run) -> None:
     else:
         module = script_module(request)
         exec(run.code.compile(request.path), vars(module))
+        with run.containment.around("idle files"):
+            if ending := nothing_ran(run):
+                raise CannotTrace(ending)
 
 
 def _find_call(name: str, run: Run, device: str) -> None:

@@ -5,19 +5,21 @@ from __future__ import annotations
 import linecache
 import re
 import traceback
+from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
-from torch.utils.data import DataLoader, default_collate
+from torch.utils.data import DataLoader, RandomSampler, SequentialSampler, default_collate
 
 from tensorsight.core.evidence import Stack
 from tensorsight.core.ops import Marker
 from tensorsight.core.source import Span
 from tensorsight.core.suspects import UnevenSample
+from tensorsight.core.trace import Trace
 from tensorsight.worker.base import compat, instrument
 from tensorsight.worker.base.calls import Call, tensors_in
 from tensorsight.worker.base.errors import notes_of
@@ -37,6 +39,8 @@ class LoaderWatcher(Feature, Observer):
         # What Datasets have handed out for the batch being collated, by id.
         self._samples: dict[int, tuple[object, Span]] = {}
         self._last_sample: Span | None = None
+        # How many samples were loaded, by the length of their data set.
+        self._loaded: Counter[int] = Counter()
 
     def patches(self) -> Iterator[Patch]:
         yield wrap("torch.utils.data:DataLoader.__init__", self._build, "notes where a loader is built")
@@ -50,6 +54,9 @@ class LoaderWatcher(Feature, Observer):
     def start(self, on_removal: ExitStack) -> None:
         on_removal.enter_context(self._recorder.observed_by(self))
 
+    def contribute(self, trace: Trace) -> None:
+        trace.dataset_length, trace.samples_loaded = max(dict(self._loaded).items(), default=(0, 0))
+
     def built_at(self, loader: DataLoader) -> Stack:
         return self._stacks.get(loader, ())
 
@@ -58,6 +65,13 @@ class LoaderWatcher(Feature, Observer):
         return sample[1] if sample else None
 
     def _note_sample(self, value: Any, marker: str) -> Any:
+        try:
+            self._keep_sample(value, marker)
+        except Exception as error:
+            self.run.containment.contain(self, error)
+        return value
+
+    def _keep_sample(self, value: Any, marker: str) -> None:
         if len(self._samples) > _SAMPLES_KEPT:
             self._samples.clear()
         span = self._last_sample = self.run.code.place(marker)[0]
@@ -65,7 +79,6 @@ class LoaderWatcher(Feature, Observer):
             value.values() if isinstance(value, Mapping) else value if isinstance(value, tuple) else (value,)
         )
         self._samples.update((id(part), (part, span)) for part in parts if not isinstance(part, torch.Tensor))
-        return value
 
     def _from_numpy(self, original: Callable[..., Any], array: Any, /) -> Any:
         return self._recorder.record("from_numpy", Call(original, (array,), {}))
@@ -91,18 +104,26 @@ class LoaderWatcher(Feature, Observer):
             fetcher.collate_fn = collate
 
     def _collate(self, loader: DataLoader, collate: Callable[..., Any], samples: Any) -> Any:
-        recorder, graph = self._recorder, self._recorder.graph
         try:
-            batch = collate(samples)
+            batch = Call(collate, (samples,), {}).run()
         except (RuntimeError, TypeError, ValueError) as error:
             if loader.collate_fn is default_collate:
-                node = recorder.note_attempt(error, Marker.COLLATE, Call(len, (), {})).node
+                node = self._recorder.note_attempt(error, Marker.COLLATE, Call(len, (), {})).node
                 node.op, node.stack, node.options = Marker.COLLATE, self.built_at(loader), {}
                 notes_of(error).suspects = (UnevenSample("0", self._last_sample),)
             raise
         self._samples.clear()
-        if loader.batch_size is None or loader not in self._stacks:
-            return batch
+        if loader.batch_size is not None and loader in self._stacks:
+            with self.run.containment.around(self):
+                self._note_batch(loader, samples, batch)
+        return batch
+
+    def _note_batch(self, loader: DataLoader, samples: Any, batch: Any) -> None:
+        recorder, graph = self._recorder, self._recorder.graph
+        # Any other sampler may leave samples out by itself.
+        if type(loader.sampler) in (RandomSampler, SequentialSampler):
+            with suppress(TypeError):
+                self._loaded[len(loader.sampler)] += len(samples)  # type: ignore[arg-type]
         options = {"size": len(samples), "batch_size": loader.batch_size}
         for tensor in tensors_in(batch):
             source = recorder.node_of(tensor)
@@ -111,7 +132,6 @@ class LoaderWatcher(Feature, Observer):
                     Marker.BATCH, source.facts, self._stacks[loader], (source,), ("0",), options, view=True
                 )
                 graph.update(tensor, node)
-        return batch
 
 
 def loader_of(iterator: Any) -> DataLoader | None:

@@ -1,0 +1,63 @@
+"""Says what a trace did not check."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+
+from tensorsight.core.endings import NothingRan
+from tensorsight.core.functions import Function, functions_in
+from tensorsight.core.source import Source
+from tensorsight.core.trace import Trace, Unchecked
+from tensorsight.static.syntax.tree import ParsedFile
+
+_FUNCTIONS_NAMED = 3
+
+
+def unchecked(trace: Trace, target: str, sources: Mapping[str, Source]) -> Iterator[Unchecked]:
+    """The most important first. A trace that failed checked nothing, and its reason says so."""
+    if trace.status == "failed":
+        return
+    if trace.status == "partial" and not isinstance(trace.ending, NothingRan):
+        stop = trace.stopped_at
+        where = f" after {os.path.basename(stop.path)}:{stop.line}" if stop else ""
+        yield Unchecked(f"the rest of the {'call' if trace.call else 'script'}{where}", stop)
+    if functions := _never_ran(trace, target, sources):
+        yield Unchecked(f"{_listed(functions)} never ran", functions[0].span)
+    if trace.device == "cpu" and trace.progress:
+        yield Unchecked("devices, since it ran on the CPU")
+    if any(loop.cut for loop in trace.loops):
+        yield Unchecked(f"the iterations that shortened loops skipped{_samples_skipped(trace)}")
+    if trace.approximate:
+        yield Unchecked("values, since large tensors were hollow")
+    yield from trace.unchecked
+
+
+def _never_ran(trace: Trace, target: str, sources: Mapping[str, Source]) -> list[Function]:
+    """Those with torch code, less the ones inside another. The target's own file comes first."""
+    if trace.entered is None:
+        return []
+    entered, found = set(trace.entered), list[Function]()
+    for path, source in sources.items():
+        end = 0
+        for function in functions_in(source, ParsedFile(source).tree) if path in trace.sources else ():
+            if function.uses_torch and function.span not in entered and function.node.lineno > end:
+                found.append(function)
+                end = function.node.end_lineno or 0
+    # A constructor's name says less than that of the method beside it.
+    return sorted(found, key=lambda item: (item.span.path != target, item.names[-1][0] == "_", item.span))
+
+
+def _listed(functions: list[Function]) -> str:
+    named = len(functions) if len(functions) <= _FUNCTIONS_NAMED else _FUNCTIONS_NAMED - 1
+    names = [f"`{'.'.join(function.names)}()`" for function in functions[:named]]
+    *first, last = names if named == len(functions) else [*names, f"{len(functions) - named} more functions"]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def _samples_skipped(trace: Trace) -> str:
+    """Where a loop is cut depends on the machine's speed, so an exact count would vary between runs."""
+    loaded, total = trace.samples_loaded, trace.dataset_length
+    if loaded >= total:
+        return ""
+    return f", with {'most' if 2 * loaded < total else 'some'} of the {total:,} samples"
