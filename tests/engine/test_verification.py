@@ -3,7 +3,7 @@
 import pytest
 
 from tensorsight.core.findings import Fix, Resize
-from tensorsight.engine.verification import _is_alike, _overwritten
+from tensorsight.engine.verification.verifier import _is_alike, _overwritten
 
 
 @pytest.mark.parametrize(

@@ -143,6 +143,20 @@ class Number(NamedTuple):
     value: int
 
 
+class Checksum(NamedTuple):
+    """The means over a sample of a `Value`'s elements, after this many optimizer `steps`.
+
+    NaN and infinity count as zero, and `non_finite` is their share.
+    """
+
+    span: Span
+    node: Node
+    steps: int
+    mean: float
+    magnitude: float
+    non_finite: float
+
+
 EventKind = Literal[
     "forward",
     "backward",
@@ -239,6 +253,9 @@ class Evidence:
     layers: list[Layer] = field(default_factory=list)
     values: list[Value] = field(default_factory=list)
     numbers: list[Number] = field(default_factory=list)
+    checksums: list[Checksum] = field(default_factory=list)
+    # How many ops each expression ran.
+    op_counts: list[Number] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     optimizers: list[Optimizer] = field(default_factory=list)
     overwrites: list[Overwrite] = field(default_factory=list)

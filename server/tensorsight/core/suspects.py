@@ -62,12 +62,16 @@ class Swapped(_Operand):
 
 @dataclass(frozen=True)
 class OutOfRange(_Operand):
-    """It holds `lowest` to `highest`, and the op takes up to `allowed`, which dimension `dim` may set."""
+    """It holds `lowest` to `highest`, and the op takes up to `allowed`, which dimension `dim` may set.
+
+    `distinct` counts its different values.
+    """
 
     lowest: float
     highest: float
     allowed: float
     dim: int | None = None
+    distinct: int | None = None
 
 
 @dataclass(frozen=True)

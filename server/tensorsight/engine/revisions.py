@@ -20,9 +20,17 @@ class Revision:
         paths = dict.fromkeys(edit.span.path for edit in edits)
         self.sources = {path: workspace.source(path).edited(edits) for path in paths}
         self._back = {path: TextDiff(new, workspace.source(path)) for path, new in self.sources.items()}
+        self._forth = {path: TextDiff(workspace.source(path), new) for path, new in self.sources.items()}
 
     def old_span(self, new: Span) -> Span:
         return self._back[new.path].nearest(new) if new.path in self._back else new
+
+    def new_span(self, old: Span) -> Span | None:
+        """None if the edits changed its text."""
+        return self._forth[old.path].intact(old) if old.path in self._forth else old
+
+    def wrote(self, new: Span) -> bool:
+        return new.path in self._back and self._back[new.path].intact(new) is None
 
     def same_line(self, old: Span | None, new: Span | None) -> bool:
         return old is not None and new is not None and old[:2] == self.old_span(new)[:2]
@@ -34,12 +42,12 @@ class Revision:
 
     def is_touched(self, later: Iterable[Edit]) -> bool:
         """Whether edits to the new files lie in text that this revision wrote."""
-        return not all(self._is_intact(edit.span) for edit in later)
+        return any(self.wrote(edit.span) for edit in later)
 
     def explains(self, new: Finding) -> bool:
         """A fault that leads back to the edited text is more likely the fix's than the user's."""
         spans = [new.span, *(item.span for item in new.related if item.role != "failure")]
-        return not all(map(self._is_intact, spans))
+        return any(map(self.wrote, spans))
 
     def followed_by(self, later: Sequence[Edit]) -> tuple[Edit, ...]:
         """One set of edits to the old files that does what both do."""
@@ -66,6 +74,3 @@ class Revision:
 
     def _old_fix(self, fix: Fix) -> Fix:
         return replace(fix, edits=tuple(edit._replace(span=self.old_span(edit.span)) for edit in fix.edits))
-
-    def _is_intact(self, new: Span) -> bool:
-        return new.path not in self._back or self._back[new.path].intact(new) is not None

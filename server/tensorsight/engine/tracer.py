@@ -21,7 +21,7 @@ from tensorsight.engine.dimensions import Dimensions
 from tensorsight.engine.projects import Project
 from tensorsight.engine.results import EarlierCall, TraceReport, place
 from tensorsight.engine.stop_reasons import reason_for
-from tensorsight.engine.verification import Outcome, Verifier
+from tensorsight.engine.verification.verifier import Outcome, Verifier
 from tensorsight.static.workspace import Workspace
 from tensorsight.tracing import targets
 from tensorsight.tracing.client import WorkerClient

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorsight.core.evidence import Failure, Node
-from tensorsight.core.findings import FixKind
+from tensorsight.core.findings import FixKind, Safety
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries.places import kept_at
@@ -20,6 +20,8 @@ def numpy_conversion_fault(context: Context, failure: Failure, tensor: Node, pro
         tensor.facts.device not in ("cpu", None)
     )
     site = context.expression_for(tensor, failure.stack)
+    # What else reads the list may need the tensors as they are.
+    safety: Safety = "safe" if site else "review"
     if site is None and (kept := next(kept_at(context, {tensor}), None)):
         site, steps = kept[0], ".item()" if tensor.facts.shape == () else steps
     if site is None and not failure.stack:
@@ -31,6 +33,6 @@ def numpy_conversion_fault(context: Context, failure: Failure, tensor: Node, pro
         f"{name} {problem}, so NumPy cannot take it",
         problem,
         [note(tensor.stack, f"{name} is made here")],
-        [site and edits.fix(kind, f"add `{steps}`", edits.append(site, steps), safety="safe", subject=steps)],
+        [site and edits.fix(kind, f"add `{steps}`", edits.append(site, steps), safety=safety, subject=steps)],
         failure=failure,
     )

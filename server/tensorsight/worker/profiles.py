@@ -11,6 +11,7 @@ from tensorsight.worker.diagnosis import diagnose_call
 from tensorsight.worker.guard import Landlock, PythonGuard
 from tensorsight.worker.hollow import HollowTensors, ParameterBudget
 from tensorsight.worker.recording.coverage import Coverage
+from tensorsight.worker.recording.checksums import Checksums
 from tensorsight.worker.recording.journal import Journal
 from tensorsight.worker.recording.probes import Probes
 from tensorsight.worker.recording.probing import ProbedFunctions, ProbedImports
@@ -51,6 +52,7 @@ TRACE: Profile = (
     ProbedImports,
     *_RECORDING,
     Coverage,
+    Checksums,
     Journal,
     EagerMode,
     FixedSeeds,

@@ -4,11 +4,12 @@ import ast
 from collections.abc import Iterator
 
 from tensorsight.core.evidence import Node, Overwrite
-from tensorsight.core.findings import Fix, Severity
+from tensorsight.core.findings import Fix, Safety, Severity
 from tensorsight.core.ops import Marker
 from tensorsight.core.source import Edit, Span
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.places import common_level, same_block
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.wording import note
 from tensorsight.static.syntax.tree import argument, called_name
@@ -115,12 +116,14 @@ def _write_fixes(context: Context, overwrite: Overwrite, first: Overwrite) -> It
             change = edits.insert_before(start, f"{name} = {name}.clone()")
             yield edits.fix("copy", f"clone `{name}` before the write", change, subject=f"`{name}`")
     saver, saved = overwrite.saver, overwrite.saved
+    # A copy takes the place of a tensor that other names, or the op itself, may write through.
+    safety: Safety = "review" if saver.in_place or saver.view else "safe"
     if saved.stack != saver.stack and (operand := context.expression_for(saved, saver.stack)):
         title = f"give {saver.op} a copy of {operand.quoted()}"
-        yield edits.fix("copy", title, edits.append(operand, ".clone()"), safety="safe", subject=saver.op)
+        yield edits.fix("copy", title, edits.append(operand, ".clone()"), safety=safety, subject=saver.op)
     elif saver.stack and isinstance((result := context.site(saver.stack[0])).node, ast.expr):
         change = edits.append(result, ".clone()")
-        yield edits.fix("copy", f"clone the result of {saver.op}", change, safety="safe")
+        yield edits.fix("copy", f"clone the result of {saver.op}", change, safety=safety)
 
 
 def _is_view_of(written: Node, saved: Node) -> bool:
@@ -173,7 +176,7 @@ def _inplace_flag(call: ast.Call) -> ast.expr | None:
 
 
 def _step_fixes(context: Context, overwrite: Overwrite) -> Iterator[Fix | None]:
-    """Detach what carries the old graph into the later loss, or else step after that loss's backward."""
+    """Detach what carries the old graph into the later loss, compute that loss later, or step later."""
     step = context.site(overwrite.writer.stack[0])
     roots = [
         event
@@ -194,6 +197,33 @@ def _step_fixes(context: Context, overwrite: Overwrite) -> Iterator[Fix | None]:
         if later.file is step.file and later.file.parent(later.statement.node) is step.file.parent(
             step.statement.node
         ):
-            moved = edits.insert_after(later, step.statement.text)
-            removal = edits.delete_statement(step)
-            yield edits.fix("move_statement", "step after the later backward", removal, moved)
+            yield _computed_after(context, overwrite, step)
+            moved = edits.move_statement(step, later, after=True)
+            yield edits.fix("move_statement", "step after the later backward", moved)
+
+
+def _computed_after(context: Context, overwrite: Overwrite, step: Site) -> Fix | None:
+    """Move the statement that uses the old weights behind the step, if nothing before that reads it."""
+    level = common_level(context, overwrite.saver.stack, (step.span,))
+    if level is None or not same_block(level[0], step):
+        return None
+    statement = level[0].statement
+    if not isinstance(statement.node, ast.Assign) or not isinstance(statement.node.targets[0], ast.Name):
+        return None
+    block = step.file.block_of(statement.node)
+    moving, names, reads = [statement.node], {statement.node.targets[0].id}, _names(statement.node, ast.Load)
+    for other in block[block.index(statement.node) + 1 : block.index(step.file.statement_of(step.node))]:
+        if _names(other, ast.Load) & names and isinstance(other, ast.Assign):
+            moving.append(other)
+            names |= _names(other, ast.Store)
+            reads |= _names(other, ast.Load)
+        elif _names(other, ast.Load) & names or _names(other, ast.Store) & (reads | names):
+            return None
+    texts = [step.to(node).text for node in moving]
+    removals = (edits.delete_statement(step.to(node)) for node in moving)
+    title = f"compute {step.to(moving[-1].targets[0]).quoted('it')} after the step, from the new weights"
+    return edits.fix("move_statement", title, *removals, edits.insert_after(step, *texts), subject="loss")
+
+
+def _names(node: ast.AST, use: type[ast.expr_context]) -> set[str]:
+    return {item.id for item in ast.walk(node) if isinstance(item, ast.Name) and isinstance(item.ctx, use)}

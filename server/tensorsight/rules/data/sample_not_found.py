@@ -68,7 +68,9 @@ def check(context: Context) -> Iterator[Fault]:
             continue
         table = site.to(site.node.value) if isinstance(site.node, ast.Subscript) else None
         by_position = table and (
-            edits.rename(table, "iloc") if table.text.endswith(".loc") else edits.append(table, ".iloc")
+            edits.rename(table, "iloc")
+            if getattr(table.node, "attr", None) == "loc"
+            else edits.append(table, ".iloc")
         )
         fix = edits.fix("index", "look it up by position", by_position)
         yield Fault(site.span, message, "fails here", (), [fix], symptom(failure))

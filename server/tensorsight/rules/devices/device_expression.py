@@ -3,44 +3,129 @@
 from __future__ import annotations
 
 import ast
-import re
+from collections.abc import Iterator
 
+from tensorsight.core.evidence import Node
 from tensorsight.rules.context import Context, Site
-from tensorsight.rules.queries.places import tensors_in_scope
-from tensorsight.static.syntax.tree import is_main_guard
+from tensorsight.rules.queries.numbers import assigned_values
+from tensorsight.rules.queries.places import enclosing, tensors_in_scope
+from tensorsight.rules.queries.provenance import device_path, last_placed
+from tensorsight.static.syntax.tree import argument, called_name
 
-_DEVICE_VARIABLE = re.compile(r"(?i)^_?(dev|device)$")
+_DEVICE_VARIABLES = ("device", "dev", "_device")
+_CHOICES = (ast.If, ast.IfExp)
 
 
-def device_expression(context: Context, site: Site, device: str) -> str:
-    """The program's own device variable, a tensor's in scope, or the module's."""
+def device_expression(context: Context, site: Site, home: Node) -> str | None:
+    """What to write at a site for the device of `home`. A literal only where the program has no choice."""
     file, function = site.file, site.file.function_of(site.node)
     in_module = function is not None and file.class_of(site.node) is not None and function.name != "__init__"
-    in_scope = (name for name, node in tensors_in_scope(context, site) if node.facts.device == device)
-    neighbour = next((f"{name}.device" for name in in_scope), None)
-    variable = _device_variable(site)
+    in_scope = tensors_in_scope(context, site)
+    neighbour = next(
+        (f"{name}.device" for name, node in in_scope if node.facts.device == home.facts.device), None
+    )
+    placed = placement(context, home)
+    given = placed and device_argument(placed)
+    own = given.text if given and not is_literal(given) and means_the_same(given, site) else None
+    variable = own or _device_variable(site)
     if in_module and (neighbour or not variable):
         return neighbour or "next(self.parameters()).device"
-    return variable or neighbour or f'"{"cuda" if device == "cuda:0" else device}"'
+    literal = None
+    if placed and is_hard_coded(placed):
+        literal = given.text if given else '"cuda"'
+    return variable or neighbour or _module_device(context, site, home) or literal
+
+
+def placement(context: Context, tensor: Node) -> Site | None:
+    """The call that put a tensor on its device."""
+    stack = last_placed(device_path(tensor)).stack
+    return context.site(stack[0]) if stack else None
+
+
+def device_argument(call: Site) -> Site | None:
+    if not isinstance(call.node, ast.Call):
+        return None
+    given = argument(call.node, 0 if called_name(call.node) == "to" else None, "device", "map_location")
+    return call.to(given) if given else None
+
+
+def is_literal(device: Site) -> bool:
+    match device.node:
+        case ast.Call(args=[ast.Constant(), *_]) if called_name(device.node) == "device":
+            return True
+    return isinstance(device.node, ast.Constant)
+
+
+def is_hard_coded(call: Site) -> bool:
+    """A move that no option or test of the program's has a say in."""
+    given = device_argument(call)
+    names_device = is_literal(given) if given else called_name(call.node) == "cuda"
+    return names_device and not is_conditional(call)
+
+
+def is_conditional(site: Site) -> bool:
+    while choice := enclosing(site, *_CHOICES):
+        if not any(getattr(node, "id", None) == "__name__" for node in ast.walk(choice.node.test)):  # type: ignore[attr-defined]
+            return True
+        site = choice
+    return False
+
+
+def means_the_same(expression: Site, site: Site) -> bool:
+    """Whether the names in an expression are the same variables at another place, and are set by then."""
+    if expression.file is not site.file:
+        return False
+    for node in ast.walk(expression.node):
+        if isinstance(node, ast.Name) and node.id not in site.file.imports:
+            ours, theirs = _scope_of(node.id, site), _scope_of(node.id, expression)
+            same_self = node.id == "self" and site.file.class_of(site.node) is site.file.class_of(node)
+            if ours is None or not (ours is theirs or same_self):
+                return False
+    return True
+
+
+def holders(context: Context, tensor: Node) -> Iterator[Site]:
+    """The targets that a tensor, or the model that it is a weight of, was assigned to."""
+    for node in device_path(tensor):
+        model = node.layer.lineage()[-1] if node.parameter_id is not None and node.layer else None
+        for span in model.stack if model else ():
+            match (statement := context.site(span).statement).node:
+                case ast.Assign(targets=[target, *_]) | ast.AnnAssign(target=target):
+                    yield statement.to(target)
+        if not model and (named := context.assignment_of(node)):
+            yield context.site(named)
+
+
+def device_of(holder: Site, is_module: bool) -> str:
+    return f"next({holder.text}.parameters()).device" if is_module else f"{holder.text}.device"
+
+
+def _module_device(context: Context, site: Site, home: Node) -> str | None:
+    if home.parameter_id is None or (placed := placement(context, home)) is None:
+        return None
+    # Before the model has moved, its device is the CPU.
+    if placed.file.function_of(placed.node) is site.file.function_of(site.node) and site.span < placed.span:
+        return None
+    return next(
+        (device_of(item, True) for item in holders(context, home) if means_the_same(item, site)), None
+    )
+
+
+def _scope_of(name: str, site: Site) -> ast.AST | None:
+    """The function or module in which a name has a value at this place."""
+    own = function = site.file.function_of(site.node)
+    while True:
+        scope = function or site.file.tree
+        if function and name in (item.arg for item in ast.walk(function.args) if isinstance(item, ast.arg)):
+            return function
+        if values := assigned_values(site, name, scope):
+            is_set = values[0].lineno < site.statement.span.line or getattr(site.node, "id", None) == name
+            return scope if is_set or function is not own else None
+        if function is None:
+            return None
+        function = site.file.function_of(function)
 
 
 def _device_variable(site: Site) -> str | None:
-    function, line = site.file.function_of(site.node), site.span.line
-    names = []
-    if function:
-        names += [item.arg for item in (*function.args.args, *function.args.kwonlyargs)]
-        stores = (
-            node
-            for node in ast.walk(function)
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-        )
-        names += [node.id for node in stores if node.lineno < line]
-    names += [name for name, (first, *_) in site.file.binders.items() if function or first.lineno < line]
-    guards = [statement for statement in site.file.tree.body if is_main_guard(statement) and not function]
-    names += [
-        node.id
-        for guard in guards
-        for node in ast.walk(guard)
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.lineno < line
-    ]
-    return next(filter(_DEVICE_VARIABLE.match, names), None)
+    names = (name for word in _DEVICE_VARIABLES for name in (word, word.upper()))
+    return next((name for name in names if name in site.file.imports or _scope_of(name, site)), None)

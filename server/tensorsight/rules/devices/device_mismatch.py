@@ -3,16 +3,28 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import cast
 
 from tensorsight.core.evidence import Failure, Layer, Node, Stack
-from tensorsight.core.findings import Fix
+from tensorsight.core.findings import Fix, Related
 from tensorsight.core.ops import FACTORIES, LOSSES, MOVES, Marker
 from tensorsight.core.source import Edit, Span
 from tensorsight.rules.context import Context, Site
-from tensorsight.rules.devices.device_expression import device_expression
+from tensorsight.rules.devices.device_expression import (
+    device_argument,
+    device_expression,
+    device_of,
+    holders,
+    is_conditional,
+    is_hard_coded,
+    is_literal,
+    means_the_same,
+    placement,
+)
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.buffers import as_buffer
 from tensorsight.rules.queries.failures import failures_of, stray_operand
+from tensorsight.rules.queries.numbers import own_statements
 from tensorsight.rules.queries.places import attribute_holding, optimizer_text, receiver
 from tensorsight.rules.queries.provenance import device_path, is_weight, last_placed
 from tensorsight.rules.rule import Fault, rule
@@ -29,7 +41,8 @@ def check(context: Context) -> Iterator[Fault]:
 
     The finding is placed where the stray tensor was made or should have been moved: a factory call
     with no `device=`, an attribute that is not a buffer, a model or a loss that was never moved, or a
-    batch that is used as it came. The fix uses the code's own device expression.
+    batch that is used as it came. The fix uses the code's own device expression. If one side follows an
+    option such as `--gpu` and the other always moves, the finding is placed on the move that ignores it.
 
     Bad:
 
@@ -48,8 +61,10 @@ def check(context: Context) -> Iterator[Fault]:
     for failure, call in failures_of(context, "device"):
         if found := stray_operand(failure):
             stray, home = found
-            device = home.facts.device or "cuda"
-            if fault := _stale_state(context, failure) or _explain(context, failure, call, stray, device):
+            fault = _stale_state(context, failure) or _ignored_choice(context, call, stray, home)
+            if fault:
+                yield replace(fault, failure=failure)
+            elif fault := _explain(context, failure, call, stray, home):
                 placed = last_placed(device_path(home))
                 other = note(placed.stack, f"the other side is on {home.facts.device} from here")
                 yield replace(fault, related=[*fault.related, other], failure=failure)
@@ -73,23 +88,68 @@ def _stale_state(context: Context, failure: Failure) -> Fault | None:
     )
 
 
-def _explain(context: Context, failure: Failure, call: Node, stray: Node, device: str) -> Fault | None:
+def _ignored_choice(context: Context, call: Node, stray: Node, home: Node) -> Fault | None:
+    """The program chose to leave one side on the CPU, and moves the other whatever was chosen."""
+    forced = placement(context, home)
+    if forced is None or stray.facts.device != "cpu" or not is_hard_coded(forced):
+        return None
+    for holder in holders(context, stray):
+        if move := next(_optional_moves(holder), None):
+            given = device_argument(move)
+            expression = None
+            if given and not is_literal(given) and not is_conditional(move) and means_the_same(given, forced):
+                expression = given.text
+            elif means_the_same(holder, forced):
+                expression = device_of(holder, is_weight(stray))
+            change = _redirected(forced, expression)
+            return Fault(
+                forced.span,
+                f"this always goes to the GPU, but {holder.quoted('the other side')} only does so "
+                f"when the program chooses to, and they meet in {op_title(call)}",
+                "ignores the choice of device",
+                [Related(move.span, "the other side follows the choice here, and stays on the CPU")],
+                [edits.fix("move_to_device", f"put it on `{expression}`", change)],
+            )
+    return None
+
+
+def _optional_moves(holder: Site) -> Iterator[Site]:
+    """The moves of a variable, in its own scope, that depend on a condition or on a device variable."""
+    assignment = holder.statement
+    for statement in own_statements(holder.file.function_of(holder.node) or holder.file.tree):
+        values = (child for child in ast.iter_child_nodes(statement) if isinstance(child, ast.expr))
+        for move in (holder.to(node) for value in values for node in ast.walk(value)):
+            moved = receiver(move) if called_name(move.node) in ("cuda", "to") else None
+            if moved and (statement is assignment.node or moved.text == holder.text):
+                if _is_optional(move):
+                    yield move
+
+
+def _is_optional(move: Site) -> bool:
+    given = device_argument(move)
+    if given is None or is_literal(given):
+        return is_conditional(move) and (given is not None or called_name(move.node) == "cuda")
+    # `to` also takes a dtype.
+    return not move.file.qualified(given.node) and getattr(given.node, "attr", None) != "dtype"
+
+
+def _explain(context: Context, failure: Failure, call: Node, stray: Node, home: Node) -> Fault | None:
     path, name = device_path(stray), context.name_of(stray, failure.stack)
     origin, used = last_placed(path), context.expression_for(stray, failure.stack)
     where = "the CPU" if stray.facts.device == "cpu" else stray.facts.device
-    meets = f"meets a tensor on {device} in {op_title(call)}"
-    at_use = used and _moved(context, used, device)
+    meets = f"meets a tensor on {home.facts.device or 'cuda'} in {op_title(call)}"
+    at_use = used and _moved(context, used, home)
     if (owner := _unmoved_module(call, path)) and owner.stack:
         built = context.site(owner.stack[0])
         message = f"this `{owner.kind}` stays on {where}, and {meets}"
-        return Fault(built.span, message, "never moved", fixes=[_moved(context, built, device)])
+        return Fault(built.span, message, "never moved", fixes=[_moved(context, built, home)])
     if stored := attribute_holding(context, path):
-        name = stored.text.partition("=")[0].strip().join("``")
+        name = stored.to(cast(ast.Assign, stored.node).targets[0]).quoted("this")
         message = f"{name} is a plain attribute, so it stays on {where} when the module moves, and {meets}"
         return Fault(stored.span, message, "not a buffer", fixes=[as_buffer(stored), at_use])
     site = context.site(origin.stack[0]) if origin.stack else None
     if site and origin.op in MOVES:
-        change = _redirected(context, site, device)
+        change = _redirected(site, device_expression(context, site, home))
         fix = edits.fix("move_to_device", "move it to the other side's device", change)
         return Fault(
             site.span,
@@ -99,18 +159,16 @@ def _explain(context: Context, failure: Failure, call: Node, stray: Node, device
         )
     entry = _entry(context, path, failure.stack)
     if site and not any(node.op == Marker.BATCH for node in path) and _is_made_for_use(origin, call, failure):
-        expression = device_expression(context, site, device)
+        expression = device_expression(context, site, home)
         direct = origin.op in _MADE_IN_PLACE and called_name(site.node) in _MADE_IN_PLACE
-        fixes = [_created_on(site, expression) if direct else _moved(context, site, device), at_use]
+        fixes = [_created_on(site, expression) if direct else _moved(context, site, home), at_use]
         return Fault(site.span, f"{name} is made on {where}, and {meets}", f"on {where}", fixes=fixes)
     blamed = entry or (context.site(failure.stack[0]) if failure.stack else site)
     if blamed is None:
         return None
     message = f"{blamed.quoted(name) if entry else name} is still on {where}, and {meets}"
     made = note(origin.stack, "it is made here")
-    return Fault(
-        blamed.span, message, "not moved", [made], [entry and _moved(context, entry, device), at_use]
-    )
+    return Fault(blamed.span, message, "not moved", [made], [entry and _moved(context, entry, home), at_use])
 
 
 def _unmoved_module(call: Node, path: list[Node]) -> Layer | None:
@@ -148,21 +206,27 @@ def _entry(context: Context, path: list[Node], stack: Stack) -> Site | None:
     return next(filter(None, found), None)
 
 
-def _moved(context: Context, site: Site, device: str) -> Fix | None:
-    expression = device_expression(context, site, device)
+def _moved(context: Context, site: Site, home: Node) -> Fix | None:
+    expression = device_expression(context, site, home)
     title = f"move {site.quoted('it')} to `{expression}`"
-    change = edits.append(site, f".to({expression})")
+    change = edits.append(site, f".to({expression})") if expression else None
     return edits.fix("move_to_device", title, change, subject=site.quoted(""))
 
 
-def _redirected(context: Context, site: Site, device: str) -> list[Edit] | None:
-    moved_value = receiver(site)
-    suffix = f".to({device_expression(context, site, device)})"
-    return moved_value and [Edit(Span(*moved_value.span.end[:3], *site.span[3:]), suffix)]
+def _redirected(site: Site, expression: str | None) -> list[Edit] | None:
+    """Another device for a move or a factory call."""
+    if expression is None:
+        return None
+    if given := device_argument(site):
+        return edits.replace(given, expression)
+    moved = receiver(site)
+    return moved and [Edit(Span(*moved.span.end[:3], *site.span[3:]), f".to({expression})")]
 
 
-def _created_on(site: Site, expression: str) -> Fix | None:
+def _created_on(site: Site, expression: str | None) -> Fix | None:
     """The same calls in the same statement, such as the other half of an LSTM's state, go with it."""
+    if expression is None:
+        return None
     calls = [site.to(node) for node in ast.walk(site.statement.node) if isinstance(node, ast.Call)]
     twins = [edits.set_keyword(call, "device", expression) for call in calls if call.text == site.text]
     return edits.fix("move_to_device", f"create it on `{expression}`", *twins, subject="device=")

@@ -10,7 +10,7 @@ from tensorsight.core.ops import ARITHMETIC, CONVERSIONS, FACTORIES, LIKE_FACTOR
 from tensorsight.core.suspects import WrongDtype
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes.buffers import as_buffer
-from tensorsight.rules.fixes.casts import cast, retype_at_origin
+from tensorsight.rules.fixes.casts import cast, cast_like, retype_at_origin
 from tensorsight.rules.queries.failures import failures_of, suspects, symptom
 from tensorsight.rules.queries.places import attribute_holding
 from tensorsight.rules.queries.provenance import dtype_path, is_weight, last_placed, numpy_dtype
@@ -65,10 +65,19 @@ def _unlikelihood(call: Node, pair: tuple[WrongDtype, Node]) -> tuple[bool, ...]
     return (
         _is_written(call, operand) and last_placed(dtype_path(operand)).op not in FACTORIES | LIKE_FACTORIES,
         is_weight(operand),
+        _loses_precision(call, operand, suspect.dtype),
         suspect.dtype == "float64",
         operand.facts.requires_grad is True,
         suspect.dtype not in ("float32", "int64"),
     )
+
+
+def _loses_precision(call: Node, operand: Node, wanted: str) -> bool:
+    """A loss is computed in float32 at least, and a float64 that was asked for is meant."""
+    if operand.facts.dtype == "float64" and wanted in FLOAT_DTYPES:
+        origin = last_placed(dtype_path(operand))
+        return origin.op == "double" or (origin.op not in CONVERSIONS and origin.option("dtype") is not None)
+    return call.op in LOSSES and operand.facts.dtype == "float32" and wanted in ("float16", "bfloat16")
 
 
 def _is_written(call: Node, operand: Node) -> bool:
@@ -101,6 +110,9 @@ def _mismatch(context: Context, failure: Failure, call: Node, operand: Node, wan
     subject = _entry(context, origin) if origin.stack else f"the input is {operand.facts.dtype}"
     # `half()` converts parameters and buffers, and leaves other attributes behind.
     stored = attribute_holding(context, dtype_path(operand)) if wanted in ("float16", "bfloat16") else None
+    like = context.expression_for(others[0], failure.stack) if others else None
+    if like and len({value.facts.dtype for value in context.values_at(like.span)}) < 2:
+        like = None
     return Fault(
         stored.span if stored else place[0],
         f"{subject}, but {op_title(call)} needs {wanted}",
@@ -108,6 +120,7 @@ def _mismatch(context: Context, failure: Failure, call: Node, operand: Node, wan
         [*(_other_side(context, other) for other in others[:1])],
         [
             stored and as_buffer(stored),
+            used and like and cast_like(used, like),
             *(retype_at_origin(context, origin, wanted) if origin.stack else ()),
             used and cast(used, wanted),
         ],

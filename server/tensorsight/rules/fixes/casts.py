@@ -41,6 +41,14 @@ def cast(site: Site, dtype: str) -> Fix | None:
     return edits.fix("cast", title, edits.append(site, suffix), imports, subject=site.quoted(""))
 
 
+def cast_like(site: Site, other: Site) -> Fix | None:
+    """For a line that also runs with other dtypes."""
+    if not isinstance(other.node, ast.Name | ast.Attribute):
+        return None
+    title = f"convert {site.quoted('it')} to the dtype of {other.quoted('the other')}"
+    return edits.fix("cast", title, edits.append(site, f".to({other.text}.dtype)"), subject=site.quoted(""))
+
+
 def retype_at_origin(context: Context, origin: Node, dtype: str) -> Iterator[Fix | None]:
     """Ways to make the op that decided a dtype decide on another, best first."""
     site = context.site(origin.stack[0])
@@ -49,10 +57,10 @@ def retype_at_origin(context: Context, origin: Node, dtype: str) -> Iterator[Fix
     if isinstance(site.node, ast.BinOp) and isinstance(site.node.op, ast.Div) and dtype == "int64":
         gap = Span(*site.to(site.node.left).span.end[:3], *site.to(site.node.right).span[1:3])
         change = [Edit(gap, site.file.source.text_of(gap).replace("/", "//", 1))]
-        yield edits.fix("cast", "divide with `//`", change, subject="//")
+        yield edits.fix("replace_call", "divide with `//`", change, subject="//")
     if is_tensor and origin.facts.dtype == "uint8" and dtype == "float32" and (origin.facts.rank or 0) >= 2:
         change = edits.operate(site, ".float() / 255")
-        yield edits.fix("cast", "convert the pixels to float32 in [0, 1]", change, subject="data")
+        yield edits.fix("scale_values", "convert the pixels to float32 in [0, 1]", change, subject="data")
     if is_tensor and called in _TAKING_DTYPE:
         keyword = edits.set_keyword(site, "dtype", name)
         yield edits.fix("cast", f"create it as {dtype}", keyword, imports, subject="dtype=")

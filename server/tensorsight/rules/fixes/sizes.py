@@ -16,7 +16,10 @@ from tensorsight.rules.queries.sizes import SizeOrigin
 
 
 def drop_last_batch(context: Context, batch: Batch | None) -> Fix | None:
+    """Only from training: an evaluation or a prediction needs every sample."""
     if batch is None or not batch.is_short or batch.node.op != Marker.BATCH or not batch.node.stack:
+        return None
+    if not batch.node.grad_enabled:
         return None
     loader = context.site(batch.node.stack[0])
     change = edits.set_keyword(loader, "drop_last", "True")

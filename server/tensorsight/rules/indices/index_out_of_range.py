@@ -121,6 +121,11 @@ def _value_fixes(
             yield edits.fix("scale_values", title, change, subject=used.quoted(""))
         return
     odd = low if low < 0 else high
+    # Two labels for two classes, such as 0 and 255 or -1 and 1: neither is there to be ignored.
+    if call.op in CLASS_LOSSES and (suspect.distinct, allowed) == (2, 1) and (low == 0 or low == -high):
+        title = f"count {low:g} as class 0, and {high:g} as class 1"
+        yield used and edits.fix("scale_values", title, edits.append(used, ".gt(0).long()"), subject="gt")
+        return
     is_marker = odd == _VOID_LABEL or fills_with(origin, odd) or (odd < 0 and high == allowed) or odd < -1
     loss = definition_of(context, call) if call.op in CLASS_LOSSES else None
     title = f"ignore the label {odd}"

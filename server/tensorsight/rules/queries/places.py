@@ -9,7 +9,7 @@ from tensorsight.core.evidence import Node, Stack
 from tensorsight.core.ops import Marker
 from tensorsight.core.source import Span
 from tensorsight.rules.context import Context, Site
-from tensorsight.static.syntax.tree import Function, called_name
+from tensorsight.static.syntax.tree import Function, argument, called_name
 
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
@@ -59,11 +59,10 @@ def kept_at(context: Context, tensors: set[Node]) -> Iterator[tuple[Site, Node]]
     places = {(tensor.op, tensor.stack[:1]) for tensor in tensors}
     for span, _, node, assigned in context.evidence.values:
         if node and not assigned and (node.op, node.stack[:1]) in places:
-            if ".append(" in context.workspace.source(span.path).line(span.line):
-                site = context.site(span)
-                call = site.file.parent(site.node)
-                if called_name(call) == "append" and site.node in getattr(call, "args", ()):
-                    yield site, node
+            site = context.site(span)
+            call = site.file.parent(site.node)
+            if called_name(call) == "append" and site.node in getattr(call, "args", ()):
+                yield site, node
 
 
 def gradient_mode_at(context: Context, stack: Stack, name: str) -> Site | None:
@@ -74,7 +73,10 @@ def gradient_mode_at(context: Context, stack: Stack, name: str) -> Site | None:
                 node, "decorator_list", []
             )
             for item in items:
-                if ast.unparse(getattr(item, "func", item)).endswith(name):
+                if site.file.qualified(getattr(item, "func", item)) in (
+                    f"torch.{name}",
+                    f"torch.autograd.{name}",
+                ):
                     return site.to(item)
     return None
 
@@ -83,7 +85,10 @@ def optimizer_text(step: Site) -> str | None:
     """The optimizer of `optimizer.step()` or `scaler.step(optimizer)`."""
     if called_name(step.node) != "step" or not isinstance(step.node, ast.Call):
         return None
-    named = step.to(step.node.args[0]) if step.node.args and "scal" in step.text.lower() else receiver(step)
+    given = argument(step.node, 0, "optimizer")
+    functions = {"closure", *(node.name for node in ast.walk(step.file.tree) if isinstance(node, Function))}
+    name = getattr(given, "id", None) or getattr(given, "attr", None)
+    named = step.to(given) if given and name and name not in functions else receiver(step)
     return named.text if named else None
 
 

@@ -96,7 +96,7 @@ def _squeezed(context: Context, failure: Failure, call: Node) -> Fault | None:
             f"`squeeze()` also removes the batch dimension of {shape_text(shape)}, so {op_title(call)} fails"
         )
         change = edits.set_keyword(site, "dim", dims)
-        fix = edits.fix("set_keyword", "name the dimensions to remove", change, subject="dim=")
+        fix = edits.fix("reshape", "name the dimensions to remove", change, subject="dim=")
         label = f"gives {shape_text(node.facts.shape)}"
         return Fault(site.span, message, label, fixes=[fix], failure=failure)
     return None

@@ -79,7 +79,7 @@ def _violation(bound: _Bound) -> OutOfRange | None:
     low, high = (value.item() for value in torch.aminmax(bound.values.detach()))
     if bound.lowest <= low and high <= bound.highest:
         return None
-    return OutOfRange(bound.role, low, high, bound.highest, bound.dim)
+    return OutOfRange(bound.role, low, high, bound.highest, bound.dim, len(bound.values.detach().unique()))
 
 
 def _bounds(op: str, call: Call) -> Iterator[_Bound]:

@@ -22,7 +22,7 @@ class Journal(Feature, Observer):
         self._write({"device": self.run.trace.device})
         on_removal.enter_context(self.run.require(Recorder).observed_by(self))
 
-    def saw_value(self, value: Value) -> None:
+    def saw_value(self, value: Value, tensor: object) -> None:
         self._write([value.span, value.facts, value.assigned, self.run.code.sources[value.span.path].digest])
 
     def _open(self, name: str, on_removal: ExitStack) -> int:

@@ -87,4 +87,4 @@ class Probes(Feature):
             span, assigned = code.place(marker)
             self._values.append(value := Value(span, node.facts, node, assigned))
             for observer in recorder.observers:
-                observer.saw_value(value)
+                observer.saw_value(value, tensor)

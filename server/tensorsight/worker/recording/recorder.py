@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.overrides import TorchFunctionMode
 
-from tensorsight.core.evidence import Event, Layer, Node, Stack, Value
+from tensorsight.core.evidence import Event, Layer, Node, Number, Stack, Value
 from tensorsight.core.facts import TensorFacts
 from tensorsight.core.ops import ARITHMETIC, CONVERSIONS, DROPOUTS, QUERIES, Marker, family
 from tensorsight.core.source import Span
@@ -67,7 +67,7 @@ class Observer:
     def saw_event(self, event: Event) -> None:
         pass
 
-    def saw_value(self, value: Value) -> None:
+    def saw_value(self, value: Value, tensor: torch.Tensor) -> None:
         """An expression gave a tensor in a new state."""
 
     def origin_of(self, data: object) -> Span | None:
@@ -87,6 +87,7 @@ class Recorder(Feature, TorchFunctionMode):
         self.layers: list[Layer] = []
         self.observers: tuple[Observer, ...] = ()
         self._events: list[Event] = []
+        self._op_counts: Counter[Span] = Counter()
         self._exports: deque[tuple[object, Node]] = deque(maxlen=16)
         self._event_counts: Counter[tuple[Any, ...]] = Counter()
 
@@ -97,6 +98,7 @@ class Recorder(Feature, TorchFunctionMode):
         trace.progress = self.time
         trace.evidence.nodes += self.graph.nodes
         trace.evidence.events += self._events
+        trace.evidence.op_counts += [Number(*count) for count in self._op_counts.items()]
 
     @contextmanager
     def observed_by(self, observer: Observer) -> Iterator[None]:
@@ -159,6 +161,8 @@ class Recorder(Feature, TorchFunctionMode):
         with raw_torch():
             stack = self._stack_for(op, call)
             made = self._add_results(op, call, stack, tensors, options | details, operands, versions, result)
+        if stack:
+            self._op_counts[stack[0]] += 1
         if made:
             recorded = Op(first, next_sequence_number(), stack, self.time, before, made)
             for observer in self.observers:

@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from tensorsight.core.evidence import Failure, Node
+from tensorsight.core.facts import Shape
 from tensorsight.core.findings import Fix, Related
-from tensorsight.core.ops import CLASS_LOSSES, FACTORIES, LOSSES, NEW_FACTORIES, NORMS, PERMUTES, RESHAPES
+from tensorsight.core.ops import (
+    ARITHMETIC,
+    CLASS_LOSSES,
+    FACTORIES,
+    LOSSES,
+    NEW_FACTORIES,
+    NORMS,
+    PERMUTES,
+    RESHAPES,
+)
 from tensorsight.core.suspects import WrongAxes, WrongRank
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
@@ -86,6 +97,10 @@ def by_rank(
     method, name = reshape_call(shape, wanted), context.name_of(operand, failure.stack, "the input")
     if is_weight(operand) or not (failure.stack or origin.stack):
         return None
+    if call.op == "getitem" and shape == () and failure.stack:
+        return _indexed_scalar(context.site(failure.stack[0]), origin)
+    if method and not _keeps_meaning(call, operand, method, wanted):
+        method = None
     span = used.span if used else (failure.stack or origin.stack)[0]
     fixes = [_reshaped(used, method, f"to {name}") if used and method else None]
     merges_batch = method == ".flatten(0, -2)"
@@ -103,16 +118,48 @@ def by_rank(
             if merges_batch
             else Reason.RANK_FROM_RESHAPE_OR_FACTORY
         )
-        if origin.inputs and origin.inputs[0].facts.shape == wanted and origin.op in RESHAPES:
+        if origin.inputs and origin.op in RESHAPES and _undoes(method, origin):
             fixes.insert(0, _dropped(context, origin))
             span = site.span
         elif context.values_at(site.span) and suspect.role != "0":
             fixes.insert(0, _reshaped(site, method, "where it is made"))
             span = site.span
+    if call.op in ARITHMETIC and len(shape) == 1 and wanted[:1] == shape and set(wanted[1:]) == {1}:
+        if any(other.facts.rank == len(wanted) for other in call.inputs):
+            reason = Reason.ONE_VALUE_PER_SAMPLE
     message = f"{name} is {shape_text(shape)}, but {op_title(call)} needs rank {len(wanted)}"
     message += f", as in {shape_text(wanted)}" if method else ""
     fault = Fault(span, message, "", [_made(origin, name)], fixes)
     return Explanation(reason, fault, weaker=suspect.role == "0")
+
+
+def _indexed_scalar(site: Site, origin: Node) -> Explanation:
+    """`loss.data[0]`, from before tensors could have no dimensions."""
+    fix = None
+    match site.node:
+        case ast.Subscript(
+            value=ast.Attribute(value=tensor, attr="data") | tensor, slice=ast.Constant(value=0)
+        ):
+            change = edits.replace(site, f"{edits.atom(site.to(tensor))}.item()")
+            fix = edits.fix("index", "take the number with `.item()`", change, subject=".item()")
+    message = f"{site.quoted('this')} indexes a tensor that has no dimensions"
+    made = note(origin.stack, "it becomes a single number here")
+    return Explanation(Reason.INDEXED_SCALAR, Fault(site.span, message, "", [made], [fix]))
+
+
+def _keeps_meaning(call: Node, operand: Node, method: str, wanted: Shape) -> bool:
+    """Whether a reshape that makes the op pass is likely to be what was meant."""
+    if call.op in ("getitem", "size") and operand is call.inputs[0]:
+        return False  # it would index an axis that was made for the purpose
+    merged = [size for size in (operand.facts.shape or ())[1:] if size != 1]
+    if method != ".flatten(1)" or len(merged) < 2:
+        return True
+    # Many ops pass with any width. Axes are merged only for an operand that has just that size.
+    return any(wanted[1] in (other.facts.shape or ()) for other in call.inputs if other is not operand)
+
+
+def _undoes(method: str, origin: Node) -> bool:
+    return method == reshape_call(origin.facts.shape or (), origin.inputs[0].facts.shape or ())
 
 
 def _reshaped(site: Site, method: str, where: str) -> Fix | None:

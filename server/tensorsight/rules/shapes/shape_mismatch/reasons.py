@@ -15,7 +15,9 @@ class Reason(IntEnum):
     """
 
     UNUSED_ARITHMETIC = auto()
+    INDEXED_SCALAR = auto()
     ONE_HOT_TARGET = auto()
+    ONE_VALUE_PER_SAMPLE = auto()
     SIZE_READ_OFF_WRONG_AXIS = auto()
     AXES_INTO_LAYER_OR_LOSS = auto()
     RANK_FROM_RESHAPE_OR_FACTORY = auto()

@@ -11,7 +11,7 @@ from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Fix, Related
 from tensorsight.core.ops import CONVERSIONS, CONVOLUTIONS, RESHAPES, Marker, family
 from tensorsight.core.suspects import WrongOption, WrongSize
-from tensorsight.rules.context import Context
+from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.imports import spell
 from tensorsight.rules.fixes.sizes import resize_fixes
@@ -76,6 +76,8 @@ def by_size(
         reason = Reason.SIZE_READ_OFF_WRONG_AXIS
     elif _counts_samples(origin, operand, dim):
         reason, fixes = Reason.NUMBER_OF_SAMPLES, []
+    elif other and dim and not opposite[0][0].dim and _counts_samples(other, opposite[0][1], 0):
+        reason, fixes = Reason.NUMBER_OF_SAMPLES, []  # an axis of features must not follow the batch
     yield Explanation(reason, Fault(origin.span, message, f"{origin.size} from here", related, fixes))
 
 
@@ -130,9 +132,21 @@ def _long_kernel(context: Context, failure: Failure, call: Node, origin: SizeOri
         f"{op_title(call)} has a kernel of {origin.size}, longer than {name}, {shape_text(data.facts.shape)}"
     )
     change = edits.set_keyword(site, "padding", str((origin.size or 2) // 2))
-    fix = edits.fix("set_keyword", "pad its input", change)
-    fault = Fault(origin.span or site.span, message, "", [note(data.stack, f"{name} is made here")], [fix])
+    used = context.expression_for(data, failure.stack) if call.op == "conv1d" else None
+    fixes = [used and _padded_when_short(used), edits.fix("set_keyword", "pad its input", change)]
+    fault = Fault(origin.span or site.span, message, "", [note(data.stack, f"{name} is made here")], fixes)
     return Explanation(Reason.KERNEL_LONGER_THAN_INPUT, fault)
+
+
+def _padded_when_short(sequence: Site) -> Fix | None:
+    """Unlike `padding=`, this leaves the results for longer sequences as they were."""
+    layer = getattr(sequence.file.parent(sequence.node), "func", None)
+    if not isinstance(layer, ast.Name | ast.Attribute) or not isinstance(sequence.node, ast.Name):
+        return None
+    pad, imports = spell(sequence, "torch.nn.functional.pad")
+    missing = f"max(0, {sequence.to(layer).text}.kernel_size[0] - {sequence.text}.size(-1))"
+    change = edits.wrap(sequence, f"{pad}(", f", (0, {missing}))")
+    return edits.fix("add_op", "pad a sequence that is shorter than the kernel", change, imports)
 
 
 def _by_layer_size(

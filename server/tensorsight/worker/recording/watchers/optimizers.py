@@ -120,6 +120,7 @@ class OptimizerWatcher(Feature):
 
     def _note_step(self, optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
         self._steps += 1
+        self._follow_lazy_parameters(optimizer)
         with raw_torch():
             updated = [parameter for parameter in _parameters(optimizer) if parameter.grad is not None]
             self._last_gradients[optimizer] = [
@@ -129,6 +130,13 @@ class OptimizerWatcher(Feature):
             "step", nodes=tuple(map(self._recorder.node_of, updated[:1])), optimizer=self._number(optimizer)
         )
         return updated
+
+    def _follow_lazy_parameters(self, optimizer: torch.optim.Optimizer) -> None:
+        """They become parameters at their layer's first call, which may come after the optimizer is built."""
+        number = self._number(optimizer)
+        known = self._optimizers[number]
+        if any(node.parameter_id is None for node in known.parameters):
+            self._optimizers[number] = known._replace(parameters=self._held_by(optimizer))
 
     def _stepped(self, optimizer: torch.optim.Optimizer, _args: Any, _kwargs: Any) -> None:
         self._recorder.record_step(self._note_step(optimizer))

@@ -6,13 +6,17 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
-from tensorsight.core.endings import Completed, TimeLimit
+from tensorsight.core.endings import Completed, Raised, TimeLimit
+from tensorsight.core.evidence import Evidence
 from tensorsight.core.findings import Finding, Fix
 from tensorsight.core.source import Source
 from tensorsight.core.trace import Trace
 from tensorsight.engine.revisions import Revision
+from tensorsight.engine.verification.training import changed_training
+from tensorsight.engine.verification.values import changed_values, non_finite_loss
 from tensorsight.rules.registry import rules_by_name
 from tensorsight.static.workspace import Workspace
 
@@ -21,6 +25,7 @@ _TRIES_PER_EXPLANATION = 4
 _FIXES_SHOWN = 3
 _MOST_REFINEMENTS = 3
 _MOST_FAULTS_AHEAD = 3
+_log = logging.getLogger(__name__)
 
 
 class Outcome(NamedTuple):
@@ -31,9 +36,11 @@ class Outcome(NamedTuple):
 
 class _Result(IntEnum):
     FAILS = 0
+    # The re-trace ran out of time before the fault, or gave no usable loss to judge by.
+    UNKNOWN = 1
     # The fault is gone and the run gets further, but to another failure that the fix may have caused.
-    MOVES_ON = 1
-    WORKS = 2
+    MOVES_ON = 2
+    WORKS = 3
 
 
 class _Trial(NamedTuple):
@@ -63,17 +70,22 @@ class Verifier:
         by_urgency = sorted(findings, key=lambda finding: finding.severity != "error")
         settled = {id(item): self._settle(item) for item in by_urgency if item.severity != "hint"}
         found = [settled[id(item)][0] if id(item) in settled else item for item in findings]
-        moving_on = (pair for pair in settled.values() if pair[1] and pair[1].result is _Result.MOVES_ON)
-        for finding, trial in list(moving_on)[: min(faults_ahead, 1)]:
-            assert trial
-            found += self._uncovered(finding, trial, faults_ahead - 1)
-        return found
+        following: list[Finding] = []
+        for finding, trial in settled.values():
+            if trial and trial.result is _Result.MOVES_ON:
+                uncovered = list(self._uncovered(finding, trial, faults_ahead))
+                # A run that stops at a fault which the report leaves out shows nothing about the fix.
+                if _is_general(finding) and not uncovered:
+                    fixes = tuple(replace(fix, verified=False) for fix in finding.fixes)
+                    found[found.index(finding)] = replace(finding, fixes=fixes)
+                following = following or uncovered
+        return found + following
 
     def _uncovered(self, finding: Finding, trial: _Trial, faults_ahead: int) -> Iterator[Finding]:
         revision = trial.revision
         fresh = [item for item in self._fresh(trial.after, revision) if not revision.explains(item)]
         further = Verifier(trial.after, self.retrace, self.changed | revision.sources, self.outcomes)
-        for item in further._verified(fresh, faults_ahead):
+        for item in further._verified(fresh, faults_ahead - 1) if faults_ahead else ():
             # After a change of shape or dtype, a failure that nothing fixes may well be that change's.
             if (
                 item.severity != "error"
@@ -101,14 +113,12 @@ class Verifier:
                 trials[fix] = trial
                 if trial.result is _Result.WORKS:
                     break
-        passing = sorted(
-            (trial for trial in trials.values() if trial.result), key=lambda trial: -trial.result
-        )
-        kept = [
-            *(replace(trial.fix, verified=True) for trial in passing),
-            *(fix for fix in fixes if fix not in trials),
-        ]
-        return next(iter(passing), None), tuple(kept[:_FIXES_SHOWN])
+        best = max(trials.values(), key=lambda trial: trial.result, default=None)
+        if best and best.result < _Result.MOVES_ON:
+            best = None
+        kept = [replace(best.fix, verified=True)] if best else []
+        kept += (fix for fix in fixes if fix not in trials or trials[fix].result is _Result.UNKNOWN)
+        return best, tuple(kept[:_FIXES_SHOWN])
 
     def _try(self, finding: Finding, fix: Fix, refinements: int) -> _Trial | None:
         """None if the fix could not be put to the test."""
@@ -118,15 +128,33 @@ class Verifier:
         sources = self.changed | revision.sources
         key = frozenset(sources.values())
         if key not in self.outcomes and len(self.outcomes) < MOST_TRIES:
-            logging.getLogger(__name__).debug("trying the fix: %s", fix.title)
+            _log.debug("trying the fix: %s", fix.title)
             self.outcomes[key] = self.retrace(sources)
         if (after := self.outcomes.get(key)) is None:
             return None
         trial = _Trial(self._compare(finding, after, revision), fix, after, revision)
+        if harm := next(self._harms(finding, trial), None):
+            _log.debug("dropped the fix, because %s: %s", harm, fix.title)
+            return trial._replace(result=_Result.FAILS)
         if trial.result is not _Result.WORKS and refinements and (more := self._refined(finding, trial)):
             further = self._try(finding, more, refinements - 1)
             return further if further and further.result > trial.result else trial
         return trial
+
+    def _harms(self, finding: Finding, trial: _Trial) -> Iterator[str]:
+        old, new = self.before.trace.evidence, trial.after.trace.evidence
+        failed = finding.severity == "error"
+        yield from changed_values(old, new, trial.fix, failed, trial.revision, lambda: self._repeated)
+        if trial.result >= _Result.MOVES_ON:
+            for item in self._fresh(trial.after, trial.revision):
+                if item.severity == "warning" and trial.revision.wrote(item.span):
+                    yield f"it brings a fault of its own ({item.rule})"
+            yield from changed_training(old, new, trial.fix, failed, trial.revision)
+
+    @cached_property
+    def _repeated(self) -> Evidence:
+        again = self.retrace(self.changed)
+        return again.trace.evidence if again else Evidence()
 
     def _refined(self, finding: Finding, trial: _Trial) -> Fix | None:
         """The fix, extended to a recurrence of its fault: a size that is still short, or a second place."""
@@ -154,6 +182,15 @@ class Verifier:
         old, new = self.before.trace, after.trace
         if new.status == "failed" or any(revision.is_same(finding, item) for item in after.findings):
             return _Result.FAILS
+        if isinstance(new.ending, TimeLimit) and not _ran_past_fault(finding, old, new, revision):
+            return _Result.UNKNOWN
+        result = self._progress(finding, after, revision)
+        if result and non_finite_loss(new.evidence) and not non_finite_loss(old.evidence):
+            return _Result.UNKNOWN
+        return result
+
+    def _progress(self, finding: Finding, after: Outcome, revision: Revision) -> _Result:
+        old, new = self.before.trace, after.trace
         fresh, ran_out = self._fresh(after, revision), isinstance(new.ending, Completed | TimeLimit)
         if isinstance(old.ending, Completed | TimeLimit):
             return _Result.WORKS if ran_out and not fresh else _Result.FAILS
@@ -162,8 +199,20 @@ class Verifier:
             return _Result.FAILS if fresh or _is_why_it_stopped(finding, old) else _Result.WORKS
         if not ran_out and new.progress <= old.progress:
             return _Result.FAILS
-        crashed = bool(new.evidence.failures or new.evidence.overwrites)
+        crashed = bool(new.evidence.failures or new.evidence.overwrites) or isinstance(new.ending, Raised)
         return _Result.MOVES_ON if fresh or crashed else _Result.WORKS
+
+
+def _ran_past_fault(finding: Finding, old: Trace, new: Trace, revision: Revision) -> bool:
+    """For a re-trace that ran out of time. Ops in the edited text do not count, since a fix adds some."""
+    before = sum(count for span, count in old.evidence.op_counts if revision.new_span(span))
+    after = sum(count for span, count in new.evidence.op_counts if not revision.wrote(span))
+    if not isinstance(old.ending, TimeLimit):
+        return after > before
+    # Both runs were stopped by the clock, and neither gets exactly as far as the other.
+    spans = (finding.span, *(item.span for item in finding.related))
+    places = (revision.new_span(span) for span in spans if old.reached(span))
+    return 2 * after > before and all(new.reached(span) for span in places if span)
 
 
 def _is_general(finding: Finding) -> bool:
