@@ -73,6 +73,27 @@ FAULTS = [
     ),
     Fault(
         """
+        model = nn.Sequential(nn.Linear(4, 1), nn.Sigmoid())  # <- double-activation
+        F.binary_cross_entropy_with_logits(model(torch.randn(8, 4)), torch.ones(8, 1))
+        with torch.no_grad():
+            predicted = model(torch.randn(3, 4)).squeeze(1) > 0.5
+        """,
+        "model(torch.randn(3, 4)).squeeze(1).sigmoid() > 0.5",
+        ("_with_logits", ""),
+    ),
+    Fault(
+        """
+        scores = nn.Linear(4, 3)(torch.randn(8, 4)).softmax(1)  # <- double-activation
+        F.cross_entropy(scores, torch.zeros(8).long())
+        _, best = scores.max(1)
+        confidence = scores.max(1)[0].mean()
+        """,
+        "_, best = scores.max(1)\nconfidence = scores.softmax(1).max(1)[0].mean()",
+        (".softmax(1)", ""),
+        TRACED,
+    ),
+    Fault(
+        """
         use_gpu = len(__name__) > 99
         model, batch = nn.Linear(4, 2), torch.randn(8, 4)
         if use_gpu:

@@ -23,17 +23,6 @@ BYSTANDERS = "pretrained = teacher = seed = grad = backward = shard = weight_ = 
 SUFFIX = "_review_upgrade_seedling_schema_prefix_restrain_frank_lightweight_attest_epochal_backwardness"
 
 
-# These still search text. Nothing may be added.
-UNFINISHED = {
-    "api/guards.py",
-    "api/implicit_weights_only.py",
-    "data/sample_not_found.py",
-    "devices/device_expression.py",
-    "queries/numbers.py",
-    "queries/places.py",
-}
-
-
 def with_comments(code):
     return "".join(f"{line}  # {TALK}\n" for line in code.splitlines())
 
@@ -78,8 +67,6 @@ def test_noise_changes_no_finding(bench, program):
     bench.configure(select=["all"], device="simulated")
     plain = ast.unparse(ast.parse(PRELUDE + program.code))
     noisy = with_comments(with_strings(with_longer_names(plain)))
-    if "implicit-weights-only" in program.name and "api/implicit_weights_only.py" in UNFINISHED:
-        pytest.xfail("it still searches text")
     for origin in program.origins:
         assert findings(bench, noisy, origin) == findings(bench, plain, origin) != []
 
@@ -164,8 +151,6 @@ def searches(code):
     ids=lambda path: path.relative_to(RULES).as_posix(),
 )
 def test_no_rule_searches_text(path):
-    if path.relative_to(RULES).as_posix() in UNFINISHED:
-        pytest.xfail("it still searches text")
     assert searches(path.read_text("utf-8")) == []
 
 

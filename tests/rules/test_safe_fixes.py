@@ -72,15 +72,6 @@ ARGUMENTS = {
     "torchvision.transforms.RandomSizedCrop": ["{f}(4)(IMAGE)"],
     "torchvision._internally_replaced_utils.load_state_dict_from_url": ["{f}.__name__"],
 }
-FUNCTION = """\
-class Best({f}):
-    @staticmethod
-    def forward(ctx, x):
-        position = x.argmax()
-        return x.clone(), position
-    @staticmethod
-    def backward(ctx, grad, _):
-        return grad"""
 EXAMPLES = [
     *(
         Example("private-api" if name in MADE_PUBLIC else "deprecated-api", name, value)
@@ -93,7 +84,6 @@ EXAMPLES = [
     Example("redundant-import-alias", "torchvision.transforms.Resize", "list({f}(4)(IMAGE))"),
     Example("unused-ignore", "torch.nn.ReLU", "{f}()(x)", "x = ROW  # tensorsight: ignore[removed-api]"),
     Example("unused-ignore", "torch.nn.ReLU", "{f}()(x)", "x = ROW \\\n# tensorsight: ignore[none]\n(x)"),
-    Example("unmarked-integer-output", "torch.autograd.Function", "Best.apply(trained())", FUNCTION),
     *(
         Example(
             "inference-tensor",

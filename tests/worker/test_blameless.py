@@ -1,4 +1,4 @@
-"""What the machine lacks is a reason to stop. What the program gets wrong is never put down to the machine."""
+"""What the machine lacks is a reason to stop. The program's own errors are never put down to the machine."""
 
 import pytest
 

@@ -41,7 +41,7 @@ BUSY = {
         "import unittest\nclass Sums(unittest.TestCase):\n    def test_sum(self):\n        torch.ones(1)\n"
         "unittest.main(exit=False)"
     ),
-    "thread": "import threading\ndef f():\n    torch.ones(1)\nt = threading.Thread(target=f); t.start(); t.join()",
+    "thread": "import threading\ndef f(): torch.ones(1)\nt = threading.Thread(target=f); t.start(); t.join()",
 }
 
 

@@ -110,7 +110,7 @@ class _Connection:
             "OMP_WAIT_POLICY": "PASSIVE",
             **os.environ,
             # A program that numbers its classes from a set must get the same numbers in every trace.
-            "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED") or "0",
+            "PYTHONHASHSEED": "0",
             # Importing torch creates this folder, which would otherwise stay behind.
             "TORCHINDUCTOR_CACHE_DIR": self._folder,
             "PYTHONUNBUFFERED": "1",

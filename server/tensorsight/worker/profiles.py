@@ -10,8 +10,8 @@ from tensorsight.worker.devices import DeviceChoice
 from tensorsight.worker.diagnosis import diagnose_call
 from tensorsight.worker.guard import Landlock, PythonGuard
 from tensorsight.worker.hollow import HollowTensors, ParameterBudget
-from tensorsight.worker.recording.coverage import Coverage
 from tensorsight.worker.recording.checksums import Checksums
+from tensorsight.worker.recording.coverage import Coverage
 from tensorsight.worker.recording.journal import Journal
 from tensorsight.worker.recording.probes import Probes
 from tensorsight.worker.recording.probing import ProbedFunctions, ProbedImports

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -31,6 +31,8 @@ class _Weight(NamedTuple):
 
     optimizer: int
     name: str
+    # Layers that no module holds have no path to tell them apart.
+    namesakes_before: int
 
 
 class _Routes:
@@ -40,8 +42,11 @@ class _Routes:
         self._training, self._old_span = Training(evidence), old_span
         self._weights: dict[int | None, list[_Weight]] = defaultdict(list)
         for number, optimizer in enumerate(evidence.optimizers):
-            for at, node in enumerate(optimizer.parameters):
-                self._weights[node.parameter_id].append(_Weight(number, _name(node, at)))
+            names = Counter[str]()
+            for node in optimizer.parameters:
+                name = _name(node)
+                self._weights[node.parameter_id].append(_Weight(number, name, names[name]))
+                names[name] += 1
         self.nodes = {
             weight: node for node in evidence.nodes for weight in self._weights.get(node.parameter_id, ())
         }
@@ -104,20 +109,22 @@ def changed_training(
     for loss in sorted(old.applied - new.applied):
         if loss in new.reached:
             yield f"the gradients of {loss} are no longer applied"
+    still_reached = set[_Weight]().union(*new.reached.values())
     for loss, weights in old.reached.items():
         for weight in sorted(weights - new.reached.get(loss, set())):
             node = new.nodes.get(weight)
+            is_missed = weight not in still_reached or weight.optimizer in new.stepped_after.get(loss, ())
             # Only a fix that is meant to freeze a parameter takes its `requires_grad`.
-            if weight.optimizer in new.stepped_after.get(loss, ()) and node and node.facts.requires_grad:
+            if is_missed and node and node.facts.requires_grad:
                 yield f"{loss} no longer trains `{weight.name}`"
     for weight, node in old.nodes.items():
         if weight in new.nodes and _is_coarser(new.nodes[weight], node):
             yield f"`{weight.name}` is trained in a lower precision"
 
 
-def _name(parameter: Node, position: int) -> str:
+def _name(parameter: Node) -> str:
     if parameter.layer is None:
-        return f"parameter {position}"
+        return "a parameter"
     path = parameter.layer.path
     return ".".join(filter(None, (parameter.layer.lineage()[-1].kind, path, parameter.option("name"))))
 

@@ -3,7 +3,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from tensorsight.rules.context import Context
+from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries import numbers
 from tensorsight.rules.queries.functions import function_classes, parts_of, returns_of
@@ -57,12 +57,18 @@ def check(context: Context) -> Iterator[Fault]:
             if (
                 isinstance(site.node, ast.Name)
                 and assigned
-                and all(called_name(item) in _POSITIONS for item in assigned)
+                and all(_gives_positions(cls.to(item)) for item in assigned)
             ):
                 mark = edits.insert_before(
                     site, f"{forward.args.args[0].arg}.mark_non_differentiable({site.text})"
                 )
                 message = f"`{site.text}` holds integers, and is not marked as having no gradient"
-                yield Fault(
-                    site.span, message, fixes=[edits.fix("insert_statement", "mark it", mark, safety="safe")]
-                )
+                yield Fault(site.span, message, fixes=[edits.fix("insert_statement", "mark it", mark)])
+
+
+def _gives_positions(call: Site) -> bool:
+    """Not `int(x)` or `np.argmax(x)`, which give no tensor."""
+    function = getattr(call.node, "func", None)
+    if called_name(call.node) not in _POSITIONS or not isinstance(function, ast.Attribute):
+        return False
+    return (call.file.qualified(function) or "torch.").startswith("torch.")

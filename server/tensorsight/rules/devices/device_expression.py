@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from tensorsight.core.evidence import Node
 from tensorsight.rules.context import Context, Site
-from tensorsight.rules.queries.numbers import assigned_values
 from tensorsight.rules.queries.places import enclosing, tensors_in_scope
 from tensorsight.rules.queries.provenance import device_path, last_placed
+from tensorsight.static.syntax.scopes import start_of
 from tensorsight.static.syntax.tree import argument, called_name
 
 _DEVICE_VARIABLES = ("device", "dev", "_device")
@@ -76,7 +76,7 @@ def means_the_same(expression: Site, site: Site) -> bool:
     if expression.file is not site.file:
         return False
     for node in ast.walk(expression.node):
-        if isinstance(node, ast.Name) and node.id not in site.file.imports:
+        if isinstance(node, ast.Name):
             ours, theirs = _scope_of(node.id, site), _scope_of(node.id, expression)
             same_self = node.id == "self" and site.file.class_of(site.node) is site.file.class_of(node)
             if ours is None or not (ours is theirs or same_self):
@@ -113,19 +113,15 @@ def _module_device(context: Context, site: Site, home: Node) -> str | None:
 
 def _scope_of(name: str, site: Site) -> ast.AST | None:
     """The function or module in which a name has a value at this place."""
-    own = function = site.file.function_of(site.node)
-    while True:
-        scope = function or site.file.tree
-        if function and name in (item.arg for item in ast.walk(function.args) if isinstance(item, ast.arg)):
-            return function
-        if values := assigned_values(site, name, scope):
-            is_set = values[0].lineno < site.statement.span.line or getattr(site.node, "id", None) == name
-            return scope if is_set or function is not own else None
-        if function is None:
-            return None
-        function = site.file.function_of(function)
+    scopes = site.file.scopes
+    if not (bindings := scopes.bindings(name, site.node)):
+        return None
+    first = bindings[0].node
+    scope, is_read_here = scopes.scope_of(first), getattr(site.node, "id", None) == name
+    is_set = scope is not scopes.scope_of(site.node) or start_of(first) < start_of(site.statement.node)
+    return scope if is_set or is_read_here else None
 
 
 def _device_variable(site: Site) -> str | None:
     names = (name for word in _DEVICE_VARIABLES for name in (word, word.upper()))
-    return next((name for name in names if name in site.file.imports or _scope_of(name, site)), None)
+    return next((name for name in names if _scope_of(name, site)), None)

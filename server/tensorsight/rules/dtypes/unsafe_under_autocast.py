@@ -46,7 +46,7 @@ def check(context: Context) -> Iterator[Fault]:
         if site := definition_of(context, call):
             made = producer(call.inputs[0])
             sigmoid = definition_of(context, made) if made.op == "sigmoid" else None
-            parts = use_logits_loss(site), sigmoid and remove_activation(context, made, sigmoid)
+            parts = use_logits_loss(site), sigmoid and remove_activation(context, made, sigmoid, call)
             fix = edits.combined("replace_call", "take the loss of the logits", *parts)
             related = [note(made.stack, f"its input comes from `{made.op}`")]
             message = "binary cross entropy on probabilities cannot run under autocast"

@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from tensorsight.core.evidence import Layer, Stack
 from tensorsight.rules.context import Context, Site
+from tensorsight.rules.queries.names import has_word
 from tensorsight.static.syntax.tree import Function, argument, called_name
 
 _LONGEST_CHAIN = 12
+_SETTINGS_WORDS = {
+    "dict",
+    "edict",
+    "namespace",
+    "config",
+    "configuration",
+    "arg",
+    "argument",
+    "param",
+    "hparam",
+}
 
 
 class Hop(NamedTuple):
@@ -182,9 +193,7 @@ def _settings_named(module: Site, name: str, with_globals: bool) -> Iterator[ast
             flags = [str(item.value) for item in node.args if isinstance(item, ast.Constant)]
             if name in [flag.lstrip("-").replace("-", "_") for flag in flags]:
                 yield argument(node, None, "default")
-        elif isinstance(node, ast.Call) and re.search(
-            r"(?i)dict|namespace|config|args|params", called_name(node) or ""
-        ):
+        elif isinstance(node, ast.Call) and has_word([called_name(node)], _SETTINGS_WORDS):
             given = argument(node, None, name)
             yield given if given and constant_value(given) is not None else None
         elif isinstance(node, ast.Dict):

@@ -54,4 +54,6 @@ def check(context: Context) -> Iterator[Fault]:
             continue
         message = f"the result of {first.op} goes to {op_title(second)}, which expects logits"
         related = [note(second.stack, "normalised a second time here")]
-        yield Fault(site.span, message, "normalised here", related, [remove_activation(context, first, site)])
+        yield Fault(
+            site.span, message, "normalised here", related, [remove_activation(context, first, site, second)]
+        )

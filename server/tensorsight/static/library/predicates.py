@@ -24,7 +24,7 @@ def equal(left: Abstract, right: Abstract) -> bool | None:
     if type(left) is Container and left.kind == right.kind == "tuple":
         sizes = (*left.members, *right.members)
         if None not in (left.content.items, right.content.items) and all(type(size) is int for size in sizes):
-            return left.members == right.members
+            return bool(left.members == right.members)
     return None
 
 

@@ -123,7 +123,7 @@ class LoaderWatcher(Feature, Observer):
         # Any other sampler may leave samples out by itself.
         if type(loader.sampler) in (RandomSampler, SequentialSampler):
             with suppress(TypeError):
-                self._loaded[len(loader.sampler)] += len(samples)  # type: ignore[arg-type]
+                self._loaded[len(loader.sampler)] += len(samples)
         options = {"size": len(samples), "batch_size": loader.batch_size}
         for tensor in tensors_in(batch):
             source = recorder.node_of(tensor)
