@@ -35,3 +35,13 @@ def test_trace_fixes_the_sample(tmp_path):
     assert (fixed.returncode, "no findings" in fixed.stdout) == (0, True)
     assert added in (tmp_path / "encoder.py").read_text()
     assert added not in before
+
+
+def test_trace_fixes_only_the_files_that_ran_and_are_not_excluded(tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.tensorsight]\nexclude = ["excluded.py"]\n')
+    (tmp_path / "main.py").write_text("import ran, excluded\nif len(__name__) > 99:\n    import idle\n")
+    names, old = ("ran.py", "excluded.py", "idle.py"), "import torch\ntorch.ones(1)\n" + STALE
+    for name in names:
+        (tmp_path / name).write_text(old)
+    tensorsight("trace", "main.py", "--fix", cwd=tmp_path)
+    assert [name for name in names if (tmp_path / name).read_text() != old] == ["ran.py"]

@@ -6,6 +6,7 @@ from tensorsight.cli.formats import render
 from tensorsight.cli.outcome import Outcome, Sources
 from tensorsight.core.findings import Finding, Fix, Related
 from tensorsight.core.source import Edit, Source, Span
+from tensorsight.lsp.hover import describe
 from tests.cli.running import tensorsight
 
 MESSAGE = "`a[0](x) % {b}` is wrong\n::error::\x1b[2J"
@@ -61,3 +62,15 @@ def test_sarif(outcome):
 def test_a_trace_that_did_not_run_never_reads_as_clean(tmp_path, form):
     result = tensorsight("trace", "gone.py", "--format", form, cwd=tmp_path)
     assert (result.returncode, "gone.py: could not trace" in result.stdout) == (2, True)
+
+
+@pytest.mark.parametrize(("device", "words"), [("cpu", "on the CPU"), ("simulated", "on simulated CUDA")])
+@pytest.mark.parametrize("ending", ["", "raise KeyError"])
+def test_every_format_and_a_hover_name_the_device(bench, device, words, ending):
+    bench.configure(device=device)
+    report = bench.trace(f"x = torch.ones(2)\n{ending}")
+    outcome = Outcome((), Sources(bench.engine.source), (report,))
+    for form in ("text", "concise", "github", "sarif"):
+        assert f"traced {words}" in render(form, outcome), form
+    assert json.loads(render("json", outcome))["traces"][0]["device"] == device
+    assert words in describe(bench.engine.view_at(report.path, 6, 1))

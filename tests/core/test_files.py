@@ -26,6 +26,14 @@ def test_the_mode_and_a_link_are_kept(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["link.py", "real.py"]
 
 
+def test_another_hard_link_keeps_the_old_text(tmp_path):
+    path, other = tmp_path / "main.py", tmp_path / "other.py"
+    path.write_text("x = 1\n")
+    other.hardlink_to(path)
+    rewrite(path)
+    assert (path.read_text(), other.read_text()) == ("y = 1\n", "x = 1\n")
+
+
 def test_a_file_that_changed_is_refused(tmp_path):
     path = tmp_path / "main.py"
     path.write_text("x = 1\n")

@@ -126,3 +126,14 @@ def test_server_on_path(play, project):
 
 def test_help(play):
     play("help", PLAIN_ENABLE.format(ROOT))
+
+
+def test_keys_are_mapped_only_in_the_plugins_own_buffers():
+    mappings = [
+        (path.name, line)
+        for path in (ROOT / "editors/neovim").rglob("*.lua")
+        for line in path.read_text(encoding="utf-8").splitlines()
+        if re.search(r"keymap|noremap", line)
+    ]
+    assert {name for name, _ in mappings} == {"model.lua", "panel.lua"}
+    assert all("buffer = buffer" in line for _, line in mappings)

@@ -52,6 +52,7 @@ async def test_odd_documents_and_positions_are_answered_quietly(editor):
     editor.text_document_did_close(types.DidCloseTextDocumentParams(text_document=editor.document("a.py")))
     await until(lambda: not editor.shown("a.py"))
     assert editor.messages == []
+    assert item.uri not in editor.published
     assert await editor.quit() == 0
 
 

@@ -153,3 +153,21 @@ def test_nothing_is_inferred_from_the_result_of_an_op_that_failed_in_a_trace(ben
     assert len(bench.engine.check(path)) == 2
     bench.traced(code)
     bench.expect(bench.engine.check(path))
+
+
+@pytest.mark.parametrize(
+    ("made", "use"),
+    [
+        ("torch.ones(3)", "x + torch.ones(4)"),
+        ("torch.ones(3).double()", "nn.Linear(3, 1)(x)"),
+        ("torch.ones(3)", "x + torch.ones(3).cuda()"),
+        ("torch.ones(3, requires_grad=True)", "x.numpy()"),
+    ],
+)
+def test_an_unknown_fact_fires_no_rule(bench, made, use):
+    def faults(value):
+        findings = bench.engine.check(bench.write(f"import library\nx = {value}\ny = {use}"))
+        return [item.rule for item in findings if item.severity != "hint"]
+
+    assert faults(made)
+    assert not faults(f"torch.relu(library.prepare({made}))")

@@ -92,6 +92,24 @@ def test_a_script_gives_its_defaults_and_does_not_run(bench):
     assert call_of(bench, script + net("nn.Linear(options.width, 1)") + rest) == "Net()(torch.randn(2, 11))"
 
 
+def test_an_imported_file_runs_only_what_the_class_needs(bench):
+    helper = """
+        def measure():
+            print("needed")
+            return 11
+        print("not needed")
+        WIDTH = measure()
+        for _ in range(2):
+            print("not needed")
+            WIDTH = nn.Linear(1, 1)(torch.ones(1)).backward()
+    """
+    bench.write(helper, "helper.py")
+    printed = []
+    code = "    from helper import WIDTH" + net("nn.Linear(WIDTH, 1)")
+    report = bench.trace(code, "Net", on_output=printed.append)
+    assert (report.trace.call, "".join(printed)) == ("Net()(torch.randn(2, 11))", "needed\n")
+
+
 def test_a_global_that_only_a_branch_sets_takes_its_first_constant(bench):
     script = """
     kind = None

@@ -93,6 +93,33 @@ def test_a_trace_leaves_the_project_as_it_was(bench):
     assert sorted(os.listdir(bench.folder)) == ["helper.py", "main.py"]
 
 
+def test_the_overlay_is_deleted_and_exit_handlers_do_not_run(bench):
+    printed = []
+    code = """
+        import atexit, tempfile
+        atexit.register(print, "exit handler", flush=True)
+        torch.save(torch.ones(2), "weights.pt")
+        print(tempfile.gettempdir())
+    """
+    assert bench.trace(code, on_output=printed.append).trace.status == "complete"
+    (scratch,) = "".join(printed).splitlines()
+    # The worker clears up after it has answered, and before it takes the next trace.
+    bench.trace("")
+    assert os.path.isabs(scratch) and not os.path.exists(os.path.dirname(scratch))
+
+
+def test_an_exception_in_a_thread_is_only_printed(bench):
+    printed = []
+    code = """
+        import threading
+        thread = threading.Thread(target=torch.linalg.cholesky, args=[-torch.eye(2)])
+        thread.start(); thread.join()
+    """
+    report = bench.trace(code, on_output=printed.append)
+    assert (report.trace.status, report.findings) == ("complete", ())
+    assert "not positive-definite" in "".join(printed)
+
+
 def test_the_path_without_fork(bench, monkeypatch):
     monkeypatch.setenv("TENSORSIGHT_NO_FORK", "1")
     engine = Engine({"python": bench.python})

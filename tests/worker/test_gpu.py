@@ -1,7 +1,11 @@
 """What docs/cuda.md promises of a real GPU. Under `make gpu-check`, all of these run on one."""
 
+import subprocess
+
 import pytest
 
+from tests.cli.running import ENVIRONMENT
+from tests.conftest import WORKER_PYTHON
 from tests.devices import DEVICE
 
 needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU, and `make gpu-check`")
@@ -75,6 +79,30 @@ def test_the_gpu_setting_chooses_what_a_trace_sees(bench):
     bench.traced("assert torch.cuda.device_count() == 1")
     bench.configure(gpu="99")
     assert "no GPU" in bench.trace(ONLY_ON_A_GPU).reason
+
+
+def test_launches_block(bench):
+    bench.configure(device="auto")
+    bench.traced("import os\nassert os.environ['CUDA_LAUNCH_BLOCKING'] == '1'")
+
+
+def test_the_warm_parent_never_starts_cuda():
+    """A GPU seems to be there. Without NVML, asking for one starts the driver."""
+    code = """if True:
+        import os, torch
+        from tensorsight.worker.process import warmup
+        started = []
+        def is_available():
+            if os.environ.get("PYTORCH_NVML_BASED_CUDA_CHECK") != "1":
+                started.append("is_available")
+            return True
+        torch.cuda.is_available = is_available
+        torch.cuda._lazy_init = lambda: started.append("_lazy_init")
+        assert warmup.import_torch() is None
+        torch.cuda.is_available()
+        assert not started, started
+    """
+    subprocess.run([WORKER_PYTHON, "-c", code], env=ENVIRONMENT, check=True)
 
 
 @pytest.mark.parametrize("fault", FAULTS)

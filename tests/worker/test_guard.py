@@ -134,6 +134,10 @@ FILE_PROGRAMS = {
         os.chmod("notes.txt", 0o700); os.utime("data/a.txt", (1, 2)); os.truncate("data/deep/b.txt", 1)
         print(os.path.getmtime("data/a.txt"), os.access("notes.txt", os.X_OK)); os.utime("data")
     """,
+    "owners and pipes": """
+        os.chown("notes.txt", os.getuid(), os.getgid()); shutil.chown("data", os.getuid())
+        os.mkfifo("pipe"); os.mkfifo("data/pipe"); os.remove("pipe"); os.remove("data/pipe")
+    """,
     "chdir": """
         home = os.getcwd(); os.makedirs("runs/1"); os.chdir("runs/1")
         print(os.path.relpath(os.getcwd(), home), Path("../../notes.txt").read_text())

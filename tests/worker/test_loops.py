@@ -113,6 +113,22 @@ def test_loops_that_are_the_model_stay_whole(hurried):
     assert (report.reason, shortened(report)) == (None, [])
 
 
+COUNTED = "def run(seen):\n  for x in DataLoader(torch.ones(30, 4)): seen.append(step(x))\nseen = []\n"
+CALLERS = {
+    "plain call": ("run(seen)", False),
+    "module": ("class Inner(nn.Module):\n  def forward(self): run(seen)\nInner()()", True),
+    "thread": ("import threading\nt = threading.Thread(target=run, args=[seen]); t.start(); t.join()", True),
+    "comprehension": ("seen = [step(x) for x in DataLoader(torch.ones(30, 4))]", True),
+}
+
+
+@pytest.mark.parametrize("caller", CALLERS)
+def test_where_a_training_loop_stays_whole(hurried, caller):
+    code, is_whole = CALLERS[caller]
+    report = hurried.trace(program(f"{COUNTED}{code}\nassert (len(seen) == 30) is {is_whole}"))
+    assert (report.reason, not shortened(report)) == (None, is_whole)
+
+
 def test_a_loop_inside_a_library_is_shortened(hurried):
     hurried.write("def fit(step, loader):\n  for x in loader: step(x)\n  return x", "site-packages/fitter.py")
     code = """

@@ -41,6 +41,29 @@ def test_a_line_keeps_each_shape_that_it_ran_with(bench):
     assert [facts.split(" ")[0] for facts in shown(bench, "doubled")] == ["float32[2]", "float32[1]"]
 
 
+def test_an_expression_keeps_its_first_eight_states(bench):
+    report = bench.trace("for size in range(1, 13):\n    grown = torch.ones(size)")
+    shapes = [value.facts.shape for value in report.trace.evidence.values if value.assigned]
+    assert shapes == [(size,) for size in range(1, 9)]
+
+
+def test_only_the_projects_files_get_facts(bench, tmp_path_factory):
+    outside = tmp_path_factory.mktemp("outside")
+    (outside / "far.py").write_text("import torch\nmade = torch.ones(2)\n")
+    near = bench.write("made = torch.ones(3)", "near.py")
+    report = bench.trace(f"import sys\nsys.path.append({str(outside)!r})\nimport far, near")
+    assert report.reason is None
+    assert {value.span.path for value in report.trace.evidence.values} == {near}
+
+
+def test_loader_workers_run_in_the_main_process(bench):
+    bench.traced("""
+        import os
+        loader = DataLoader(range(4), num_workers=2, collate_fn=lambda _: os.getpid())
+        assert set(loader) == {os.getpid()}
+    """)
+
+
 def test_custom_backward_code_is_recorded(bench):
     bench.trace("""
         class Twice(torch.autograd.Function):
