@@ -19,8 +19,9 @@ _RULES_INTRODUCTION = """\
 
 <!-- `make docs` writes this page from the rules' docstrings. -->
 
-An error raises when it is reached, a warning runs and is wrong, and a hint is advice. `trace` also
-reports all that `check` does. [Settings](settings.md) says how to turn a rule on or off, or ignore it on
+An error would raise if it were reached, a warning runs and is wrong, and a hint is advice. `trace` also
+reports what `check` does, less the errors that a complete run has proved wrong.
+[Settings](settings.md) says how to turn a rule on or off, or ignore it on
 one line. The examples leave out the usual imports.
 """
 

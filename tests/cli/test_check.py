@@ -30,7 +30,7 @@ def test_text_names_the_rule_and_the_place(project):
 def test_json_holds_only_the_report(project):
     report = json.loads(tensorsight("check", "--format", "json", cwd=project).stdout)
     (finding,) = report.pop("findings")
-    assert report == {"schema": 1, "traces": [], "values": []}
+    assert report == {"schema": 1, "traces": [], "values": [], "internal_errors": []}
     assert [finding[key] for key in ("rule", "origin", "path", "line")] == [RULE, "static", "faulty.py", 4]
     assert "requires_grad" in finding["fixes"][0]["edits"][0]["text"]
 

@@ -14,7 +14,8 @@ from tensorsight.cli.main import main
 from tensorsight.core.endings import InternalError, Raised
 from tensorsight.core.source import Span
 from tensorsight.core.trace import Unchecked
-from tensorsight.engine import checker, ignores, verification
+from tensorsight.engine import checker, ignores
+from tensorsight.engine.verification.verifier import Verifier
 from tensorsight.rules.registry import rules_by_name
 from tensorsight.tracing.client import WorkerClient
 from tests.cli.running import ENVIRONMENT, ROOT, STATIC_FAULT
@@ -141,7 +142,7 @@ def test_findings_outlive_a_crash_on_the_comments(run, monkeypatch):
 @pytest.mark.parametrize("where", ["verifier", "second trace"])
 def test_no_fix_is_verified_through_a_crash(run, monkeypatch, break_rule, where):
     if where == "verifier":
-        monkeypatch.setattr(verification.Verifier, "verified", fail)
+        monkeypatch.setattr(Verifier, "verified", fail)
     else:
         break_rule(ERROR, lambda context: context.trace and context.trace.status == "complete")
     status, out, _ = run("trace", "main.py", main=FAULTY)

@@ -165,7 +165,8 @@ def test_a_fix_that_times_out_before_the_fault_is_not_verified(bench, verdict):
     pause = 0
     batches = [torch.ones(2, 3), torch.ones(2, 3).double()]
     time.sleep(pause)
-    outputs = [nn.Linear(3, 1)(batch).sum() for batch in batches]
+    outputs = [nn.Linear(3, 1)(batch) for batch in batches]
+    joined = torch.cat(outputs)
     time.sleep(600)
     """
     bench.configure(timeout=4)

@@ -120,7 +120,7 @@ FAULTS = {
         (advantage.pow(2).mean() + (advantage.detach() * value).mean()).backward()
     """,
     "flipped array": "torch.from_numpy(np.ones((2, 2))[::-1])  # <- torch-error",
-    "list of rows": "torch.tensor([torch.ones(2), torch.ones(2)])  # <- torch-error",
+    "list of rows": "rows = torch.tensor([torch.ones(2), torch.ones(2)])  # <- torch-error",
     "unsorted lengths": """
         nn.utils.rnn.pack_padded_sequence(torch.ones(3, 2, 1), [2, 3])  # <- torch-error
     """,

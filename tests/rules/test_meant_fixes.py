@@ -43,12 +43,12 @@ FAULTS = [
     ),
     Fault(
         """
-        for total in (torch.zeros(2), torch.zeros(2, dtype=torch.int64)):
-            update = torch.full((2,), 0.5)  # <- dtype-mismatch
+        for total in nn.BatchNorm1d(2).state_dict().values():
+            update = torch.full(total.shape, 0.5)  # <- dtype-mismatch
             total.add_(update)
         """,
         "update.to(total.dtype)",
-        ("torch.int64", "torch.float64"),
+        ("BatchNorm1d(2)", "Linear(2, 2)"),
         TRACED,
     ),
     Fault(
@@ -64,11 +64,12 @@ FAULTS = [
     Fault(
         """
         conv = nn.Conv1d(2, 2, 5)  # <- shape-mismatch
-        for text in (torch.randn(1, 2, 9), torch.randn(1, 2, 3)):
+        for words in ("a sentence", "hi"):
+            text = torch.tensor([[list(words.encode())] * 2]).float()
             conv(text)
         """,
         "conv(F.pad(text, (0, max(0, conv.kernel_size[0] - text.size(-1)))))",
-        ("2, 3)", "2, 5)"),
+        ('"hi"', '"hello"'),
         TRACED,
     ),
     Fault(

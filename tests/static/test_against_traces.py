@@ -28,7 +28,7 @@ def contradicts(inferred, traced):
 
 def inferred_in(path):
     workspace = Workspace()
-    project = Project(str(path.parent), workspace.file, lambda _: None)
+    project = Project(str(path.parent), workspace.source, workspace.file, lambda _: None)
     return analyse(workspace.file(str(path)), project).evidence.values
 
 

@@ -139,3 +139,43 @@ def test_what_only_acts_like_a_tensor_may_have_methods_that_tensors_have_lost(be
             covariance.detach().solve(targets)
             return torch.ones(2, 2).solve(targets)  # <- removed-api
     """)
+
+
+@pytest.mark.parametrize(
+    "statement", ["import precision", "from precision import SCALE", "import setup.precision"]
+)
+@pytest.mark.parametrize(("indent", "found"), [("", []), ("def unused():\n    ", ["dtype-mismatch"])])
+def test_an_imported_file_may_set_the_default_dtype(bench, statement, indent, found):
+    for name in ("precision.py", "setup/precision.py"):
+        bench.write(f"SCALE = 2\n{indent}torch.set_default_dtype(torch.float64)", name)
+    path = bench.write(f"{statement}\ny = nn.Linear(2, 2)(torch.ones(2).double())")
+    assert [item.rule for item in bench.engine.check(path)] == found
+
+
+@pytest.mark.parametrize(("clear", "found"), [("zero_grads", []), ("plot_grads", ["missing-zero-grad"])])
+def test_a_library_may_clear_the_gradients(bench, clear, found):
+    path = bench.write(f"""
+        import toolbox
+        model = nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for _ in range(3):
+            toolbox.{clear}()
+            model(torch.randn(8, 4)).sum().backward()
+            optimizer.step()
+    """)
+    assert [item.rule for item in bench.engine.check(path)] == found
+
+
+def test_a_module_that_only_holds_values_does_not_fail_without_its_base(bench):
+    path = bench.write("class Schedule(nn.Module):\n    def __init__(self):\n        self.steps = 3")
+    assert [(item.rule, item.severity) for item in bench.engine.check(path)] == [
+        ("missing-super-init", "warning")
+    ]
+
+
+@pytest.mark.parametrize(
+    "statement", ["torch.ones(3).to('cpu')", "torch.cat(parts)", "torch.relu(torch.cat(parts))"]
+)
+def test_a_discarded_result_is_only_assigned_to_a_tensor(bench, statement):
+    (finding,) = bench.engine.check(bench.write(f"parts = [torch.ones(1)]\n{statement}"))
+    assert (finding.rule, finding.fixes) == ("discarded-result", ())

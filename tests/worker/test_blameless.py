@@ -35,8 +35,8 @@ EMPTY_SEARCHES = {
 }
 USES_OF_NOTHING = {
     "sampler": "DataLoader(paths, shuffle=True)",
-    "stack": "torch.stack([torch.ones(2) for path in paths])",
-    "cat": "parts = []\nfor batch in DataLoader(paths):\n    parts.append(batch)\ntorch.cat(parts)",
+    "stack": "x = torch.stack([torch.ones(2) for path in paths])",
+    "cat": "parts = []\nfor batch in DataLoader(paths):\n    parts.append(batch)\nx = torch.cat(parts)",
     "index": "paths[0]",
     "mean": "def mean(total, items):\n    return total / len(items)\nmean(0, paths)",
     "first batch": "next(iter(DataLoader(paths)))",
@@ -80,12 +80,12 @@ def test_what_needs_a_real_gpu_is_traced_on_the_cpu(bench, kind):
 @pytest.mark.parametrize(
     ("code", "device"),
     [
-        ("torch.ones(3).to('mps')", "MPS"),
+        ("x = torch.ones(3).to('mps')", "MPS"),
         ("torch.ones(3, device='mps')", "MPS"),
         ("nn.Linear(1, 1).to(torch.device('xla'))", "XLA"),
         ("torch.ones(3).xpu()", "XPU"),
-        ("torch.ones(3).to('hpu')", "HPU"),
-        ("torch.ones(3).to('npu')", "NPU"),
+        ("x = torch.ones(3).to('hpu')", "HPU"),
+        ("x = torch.ones(3).to('npu')", "NPU"),
         ("torch.set_default_device('mps'); nn.Linear(1, 1)", "MPS"),
     ],
 )
@@ -97,7 +97,7 @@ def test_an_accelerator_that_is_not_here_is_a_reason(bench, code, device):
 
 def test_a_misspelled_device_is_a_finding_and_any_gpu_is_simulated(bench):
     bench.configure(device="simulated")
-    bench.traced("torch.ones(3).to('cdua')  # <- torch-error")
+    bench.traced("x = torch.ones(3).to('cdua')  # <- torch-error")
     bench.traced("torch.ones(3).to(f'cuda:{3 + 4}').sum()")
 
 
@@ -117,7 +117,7 @@ def test_a_search_that_finds_no_files_is_a_reason(bench, search, use):
 @pytest.mark.parametrize(
     "code",
     [
-        "resume = glob.glob('runs/*.pt')\nparts = []\ntorch.cat(parts)",
+        "resume = glob.glob('runs/*.pt')\nparts = []\nx = torch.cat(parts)",
         "paths = glob.glob('*.py')\nDataLoader(paths[5:], shuffle=True)",
         "paths = glob.glob('runs/*.pt')\ntorch.ones(len(paths) + 2) @ torch.ones(3)",
     ],

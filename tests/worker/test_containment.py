@@ -24,7 +24,7 @@ model(torch.ones(3))
 SURVIVED = [
     ("LayerWatcher", "del recording.watchers.layers.Layer"),
     ("LayerWatcher", "del recording.watchers.layers.Event"),
-    ("OptimizerWatcher", "del recording.watchers.optimizers._was_cleared"),
+    ("OptimizerWatcher", "del recording.watchers.optimizers.version_of"),
     ("BackwardWatcher", "del recording.watchers.backward._HOOKED_PASSES"),
     ("LoaderWatcher", "del recording.watchers.loaders.tensors_in"),
     ("Journal", "del recording.journal.json"),
@@ -44,6 +44,7 @@ TRANSFORMS = [
     "torch.func.grad(f)(rows[0])",
     "torch.func.jacrev(f)(rows[0])",
     "torch.func.jacfwd(f)(rows[0])",
+    "torch.func.hessian(lambda row: f(row.log_softmax(0)))(rows[0])",
     "torch.vmap(torch.func.grad(f))(rows)",
     "torch.func.functionalize(f)(rows[0])",
 ]
@@ -86,7 +87,7 @@ def test_the_trace_goes_on_without_what_failed(spoiled, caplog, feature, spoil):
 
 def test_rules_get_no_half_of_the_training_steps(spoiled):
     assert spoiled("").evidence.events
-    assert not spoiled("del recording.watchers.optimizers._was_cleared").evidence.events
+    assert not spoiled("del recording.watchers.optimizers.version_of").evidence.events
 
 
 @pytest.mark.parametrize(("module", "spoil"), FATAL)

@@ -92,7 +92,12 @@ class Checker:
     @collector_paused()
     def analysed(self, path: str) -> Checked:
         root, python, generation = self.projects.of(path).root, self.python_for(path), self.lookups.generation
-        project = Project(root, self.workspace.file, lambda name: self.lookups.torch_base(name, root, python))
+        project = Project(
+            root,
+            self.workspace.source,
+            self.workspace.file,
+            lambda name: self.lookups.torch_base(name, root, python),
+        )
         findings, evidence, sources, crashes = [], Evidence(), {path: self.workspace.source(path)}, Crashes()
         with crashes.contained("the static rules", path, unless=UnreadableSource):
             analysis = analyse(self.workspace.file(path), project)

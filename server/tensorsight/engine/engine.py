@@ -303,7 +303,7 @@ def _admitting(report: TraceReport, crashes: Crashes) -> TraceReport:
         return report
     trace, lost = report.trace, dict.fromkeys(Unchecked(crash.unchecked()) for crash in crashes)
     ending = next(iter(crashes)).error if isinstance(trace.ending, Completed) else trace.ending
-    return replace(report, trace=replace(trace, ending=ending, unchecked=[*lost, *trace.unchecked]))
+    return replace(report, trace=replace(trace, ending=ending), lost=tuple(lost))
 
 
 def _best(views: list[TensorView]) -> TensorView | None:

@@ -83,6 +83,8 @@ class TraceReport:
     findings: tuple[Finding, ...]
     sources: dict[str, Source]
     dimensions: Dimensions = field(default_factory=Dimensions)
+    # What Tensorsight's own errors cost.
+    lost: tuple[Unchecked, ...] = ()
 
     def call_for(self, path: str, name: str) -> EarlierCall | None:
         for layer in self.trace.evidence.layers:
@@ -97,7 +99,7 @@ class TraceReport:
     @cached_property
     def unchecked(self) -> list[Unchecked]:
         """The most important first."""
-        return list(unchecked(self.trace, self.path, self.sources))
+        return [*self.lost, *unchecked(self.trace, self.path, self.sources)]
 
     @property
     def count(self) -> int:

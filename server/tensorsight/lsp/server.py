@@ -62,6 +62,8 @@ def serve() -> int:
         signal.signal(number, lambda number, _: _leave(session, 128 + number))
     try:
         session.start_io(reader, writer)
+    except (OverflowError, MemoryError):
+        return 1  # a header claims more bytes than any message has
     finally:
         session.engine.shutdown()
     return 0 if session.was_shut_down else 1

@@ -96,7 +96,7 @@ def _conversions(site: Site, data: Site, call: Node) -> Iterator[Fix | None]:
         change = edits.append(data, '.astype("float32")')
         yield edits.fix("cast", "convert the array to float32", change, subject="data")
     elif numpy_dtype(call):
-        yield edits.fix("copy", "copy the array", edits.append(data, ".copy()"), safety="safe")
+        yield edits.fix("copy", "copy the array", edits.append(data, ".copy()"))
 
 
 def _wrapped(site: Site, function: str) -> Fix | None:

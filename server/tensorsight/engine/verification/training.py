@@ -110,7 +110,10 @@ def changed_training(
         if loss in new.reached:
             yield f"the gradients of {loss} are no longer applied"
     still_reached = set[_Weight]().union(*new.reached.values())
+    trains_fewer = len(still_reached) < len(set[_Weight]().union(*old.reached.values()))
     for loss, weights in old.reached.items():
+        if trains_fewer and loss not in new.reached:
+            yield f"{loss} no longer runs backward"
         for weight in sorted(weights - new.reached.get(loss, set())):
             node = new.nodes.get(weight)
             is_missed = weight not in still_reached or weight.optimizer in new.stepped_after.get(loss, ())

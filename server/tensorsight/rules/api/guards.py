@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterable
 
 from tensorsight.rules.context import Site
+from tensorsight.rules.queries.names import words
 from tensorsight.static.syntax.tree import Function, called_name
 
 _FAILURES = frozenset(
@@ -18,7 +18,6 @@ _INSPECTING = frozenset({"hasattr", "getattr", "dir", "signature", "getfullargsp
 _RELEASE_NAMES = frozenset({"__version__", "TYPE_CHECKING", "find_spec", "get_distribution"})
 
 # `is_torch_less_than_2`, `TORCH_GE_1_13` and `HAS_FFT` stand for tests that are made elsewhere.
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _PACKAGES = frozenset({"torch", "pytorch", "torchvision", "pt", "tv"})
 _OF_RELEASES = frozenset({"version", "versions", "ver", "legacy", "has", "old", "new", "major", "minor"})
 _COMPARING = frozenset({"greater", "less", "older", "newer", "least"})
@@ -115,11 +114,11 @@ class _Guards:
 
 
 def _names_release(name: str, is_foreign: bool) -> bool:
-    words = {word.lower() for word in _WORD.findall(name)}
-    if not words & _PACKAGES:
-        return is_foreign and bool(words & _OF_RELEASES)
-    is_feature = "available" in words and bool(words - _PACKAGES - {"is", "available"})
-    return is_feature or bool(words & (_OF_RELEASES | _COMPARING)) or any(map(str.isdigit, words))
+    found = set(words(name))
+    if not found & _PACKAGES:
+        return is_foreign and bool(found & _OF_RELEASES)
+    is_feature = "available" in found and bool(found - _PACKAGES - {"is", "available"})
+    return is_feature or bool(found & (_OF_RELEASES | _COMPARING)) or any(map(str.isdigit, found))
 
 
 def _is_failure(caught: ast.expr) -> bool:

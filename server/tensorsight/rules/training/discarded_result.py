@@ -22,6 +22,7 @@ _TRANSFORMS = (RESHAPES | PERMUTES | CASTS | MOVES | DROPOUTS) | family(
     detach contiguous clone expand repeat relu sigmoid tanh softmax log_softmax normalize abs neg tril triu
     flip cat stack"""
 )
+_JOINING = family("cat stack")
 _UNMISTAKABLE = family("masked_fill unsqueeze permute contiguous softmax log_softmax sigmoid")
 _INPLACE_AT = {"relu": 1} | dict.fromkeys(DROPOUTS, 3)
 _OWNERS = ("torch.Tensor", "torch", "torch.nn.functional")
@@ -129,13 +130,18 @@ def _is_whole(site: Site, subject: Site) -> bool:
     return isinstance(site.file.parent(site.node), ast.Expr)
 
 
-def _fault(site: Site, failure: Failure | None) -> Fault:
+def _subject(site: Site) -> Site | None:
+    """The tensor that a chain of calls starts from. `cat` and `stack` start from a list."""
     subject = receiver(site)
     if subject is None or site.file.qualified(subject.node):
-        first = argument(site.node, 0) if isinstance(site.node, ast.Call) else None
+        takes_tensor = called_name(site.node) in _TRANSFORMS - _JOINING
+        first = argument(site.node, 0) if isinstance(site.node, ast.Call) and takes_tensor else None
         subject = site.to(first) if first else None
-    while subject and isinstance(subject.node, ast.Call):
-        subject = receiver(subject)
+    return _subject(subject) if subject and isinstance(subject.node, ast.Call) else subject
+
+
+def _fault(site: Site, failure: Failure | None) -> Fault:
+    subject = _subject(site)
     message, fix = f"`{called_name(site.node)}` returns a new tensor, which is thrown away", None
     if subject and isinstance(subject.node, ast.Name | ast.Attribute | ast.Subscript):
         name = subject.text

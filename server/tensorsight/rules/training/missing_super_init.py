@@ -16,7 +16,7 @@ def check(context: Context) -> Iterator[Fault]:
     """A module's `__init__` never calls `super().__init__()`.
 
     The module then has nowhere to keep its layers and hooks, and fails as soon as one is assigned
-    or it is called.
+    or it is called. This is a warning if the class has no `forward` and builds none of torch's layers.
 
     Bad:
 
@@ -61,11 +61,16 @@ def check(context: Context) -> Iterator[Fault]:
             f"`{getattr(cls, 'name', '')}.__init__` never calls `super().__init__()`",
             fixes=[fix],
             symptom=failing,
+            severity=None if built or _has_forward(cls) else "warning",
         )
 
 
 def _defines_call(cls: ast.AST) -> bool:
     return any(isinstance(node, Function) and node.name == "__call__" for node in ast.walk(cls))
+
+
+def _has_forward(cls: ast.AST) -> bool:
+    return isinstance(cls, ast.ClassDef) and method_of(cls, "forward") is not None
 
 
 def _may_be_set_up(constructor: Function) -> bool:

@@ -1,15 +1,18 @@
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from tensorsight.core.evidence import Event
 from tensorsight.core.findings import Related
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
+from tensorsight.rules.queries.names import has_word
 from tensorsight.rules.queries.places import common_level, optimizer_text, same_block
 from tensorsight.rules.queries.syntax import calls, discarded, members, owners
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.training_events import Training
+from tensorsight.static.syntax.tree import called_name
 
 
 @rule("missing-zero-grad", "warning", "both")
@@ -51,7 +54,8 @@ def check(context: Context) -> Iterator[Fault]:
             continue
         # Only a trace sees that gradients are cleared by hand, or under another name.
         is_aliased = len(owners(tree, "zero_grad")) > len(calls(tree, "zero_grad"))
-        if not context.trace and (is_aliased or "grad" in members(*owners(tree, "zero_", "fill_"))):
+        by_hand = "grad" in members(*owners(tree, "zero_", "fill_"))
+        if not context.trace and (is_aliased or by_hand or any(map(_may_clear, calls(tree)))):
             continue
         level, name = common_level(context, backward.stack, step.stack), optimizer_text(stepping)
         adjacent = level is not None and level[1].node is stepping.node and same_block(*level)
@@ -66,6 +70,13 @@ def check(context: Context) -> Iterator[Fault]:
             [Related(stepping.span, "the step is taken here")],
             [edits.fix("insert_statement", "clear the gradients in each step", fix) if name else None],
         )
+
+
+def _may_clear(call: ast.Call) -> bool:
+    """By its name, as with a library's `zero_grads` or `clear_gradients`."""
+    name = called_name(call)
+    clears = name != "zero_grad" and has_word([name], {"zero", "clear", "reset"})
+    return clears and has_word([name], {"grad", "gradient"})
 
 
 def _stale_backward(training: Training, at: int) -> Event | None:

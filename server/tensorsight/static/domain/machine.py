@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from tensorsight.core.evidence import Event, EventKind, Evidence, Failure, Layer, Node, Stack
 from tensorsight.core.facts import TensorFacts
 from tensorsight.core.ops import Marker
+from tensorsight.core.source import Source
 from tensorsight.static.domain.state import Changes, State
 from tensorsight.static.domain.values import (
     NOTHING,
@@ -87,6 +88,7 @@ class Project(NamedTuple):
     """How to reach other code. `torch_base` says what torch class a library's class derives from."""
 
     root: str
+    source: Callable[[str], Source]
     read: Callable[[str], ParsedFile]
     torch_base: Callable[[str], str | None]
 

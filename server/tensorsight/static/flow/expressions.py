@@ -109,8 +109,8 @@ def _constant(_flow: Flow, node: ast.Constant) -> Abstract:
 
 @handles(EXPRESSIONS, ast.Name)
 def _name(flow: Flow, node: ast.Name) -> Abstract:
-    if node.id == UNFINISHED:
-        # A broken statement may have been about to do anything.
+    if node.id in (UNFINISHED, "eval", "exec"):
+        # A broken statement may have been about to do anything, and so may code in a string.
         for value in list(flow.frame.scope.names.values()):
             flow.escape(value)
         flow.gap()

@@ -7,12 +7,14 @@ import builtins
 import os
 import re
 import sys
+from contextlib import suppress
 from functools import lru_cache
 
 from tensorsight.core.files import UnreadableSource
 from tensorsight.static.domain.machine import STATEMENTS, Flow, Frame, Modes, handles
 from tensorsight.static.domain.values import NOTHING, UNKNOWN, Abstract, Imported, Named, Namespace, Scope
 from tensorsight.static.library.catalogue import exports
+from tensorsight.static.syntax.tree import called_name
 
 # A project's own `torch.py` does not change what the rules know about torch.
 _ALWAYS_LIBRARIES = frozenset({"torch", "numpy", "pandas", "sklearn", "einops", "jaxtyping", "typing"})
@@ -23,6 +25,11 @@ _INNER_MODULES = re.compile(
 # A library can reach thousands of files through its star imports.
 _MOST_FILES = 40
 _MOST_STARS = 16
+_DEFAULTS_SET: dict[str | None, list[str]] = {
+    "set_default_dtype": ["dtype"],
+    "set_default_device": ["device"],
+    "set_default_tensor_type": ["dtype", "device"],
+}
 _BUILTINS = {name: Named(f"builtins.{name}") for name in dir(builtins) if not name.startswith("__")}
 
 
@@ -54,7 +61,7 @@ def bind(flow: Flow, name: str, value: Abstract) -> None:
 def member(flow: Flow, module: Namespace, name: str) -> Abstract:
     """A name in a file or a package of the project."""
     is_folder = os.path.isdir(module.path)
-    scope = _scope_of(flow, os.path.join(module.path, "__init__.py") if is_folder else module.path)
+    scope = _scope_of(flow, _file_of(module))
     value = _global(flow, scope, name) if scope else NOTHING
     if is_folder and (value is NOTHING or value is UNKNOWN):
         return _find(module.path, name) or UNKNOWN
@@ -67,6 +74,7 @@ def _import(flow: Flow, node: ast.Import) -> bool:
         module = _module(flow, alias.name if alias.asname else alias.name.partition(".")[0], 0)
         if type(module) is Named:
             flow.use(flow.usage.imports, alias, alias.name)
+        _forget_defaults(flow, _module(flow, alias.name, 0) if "." in alias.name else module)
         bind(flow, alias.asname or alias.name.partition(".")[0], module)
     return True
 
@@ -74,6 +82,7 @@ def _import(flow: Flow, node: ast.Import) -> bool:
 @handles(STATEMENTS, ast.ImportFrom)
 def _import_from(flow: Flow, node: ast.ImportFrom) -> bool:
     module = _module(flow, node.module or "", node.level)
+    _forget_defaults(flow, module)
     for alias in node.names:
         if type(module) is Named:
             flow.use(flow.usage.imports, alias, f"{module.name}.{alias.name}")
@@ -99,6 +108,23 @@ def _declare_outer(flow: Flow, node: ast.Global | ast.Nonlocal) -> bool:
         if scope:
             flow.frame.scope.outer[name] = scope
     return True
+
+
+def _forget_defaults(flow: Flow, module: Abstract) -> None:
+    """Importing a file of the project runs it, and it may set the default dtype or device."""
+    if type(module) is not Namespace or flow.frame.file is not flow.file:
+        return
+    path = _file_of(module)
+    with suppress(UnreadableSource):
+        # The text spares most files their parsing.
+        scope = _scope_of(flow, path) if "set_default_" in flow.project.source(path).text else None
+        for node in ast.walk(scope.file.tree) if scope else ():
+            if scope and (keys := _DEFAULTS_SET.get(called_name(node))) and not scope.file.function_of(node):
+                flow.defaults.update(dict.fromkeys(keys))
+
+
+def _file_of(module: Namespace) -> str:
+    return os.path.join(module.path, "__init__.py") if os.path.isdir(module.path) else module.path
 
 
 def _module(flow: Flow, dotted: str, level: int) -> Abstract:

@@ -18,6 +18,8 @@ from torch.utils.data._utils import worker as loader_worker
 
 # Inside this context, tensors answer for themselves: no mode or subclass is asked.
 raw_torch = torch._C.DisableTorchFunction
+transforms_are_active = torch._C._are_functorch_transforms_active
+is_functional = torch._C._functorch.is_functionaltensor
 next_sequence_number = torch.autograd._get_sequence_nr
 FunctionContext = torch.autograd.function.BackwardCFunction
 LoaderIterator = dataloader._BaseDataLoaderIter
@@ -37,6 +39,16 @@ COMPILER_DISABLED = "torch._dynamo.config:disable"
 TORCHSCRIPT_ENABLED = "torch.jit._state:_enabled.enabled"
 OPS_MODULE = "torch._ops"
 without_dispatch_modes = _python_dispatch._disable_current_modes
+
+
+def load_forward_formulas() -> None:
+    """Forward-mode autograd compiles some of its derivatives on first use, also in an eager run."""
+    torchscript = torch.jit._state._enabled
+    was_enabled, torchscript.enabled = torchscript.enabled, True
+    try:
+        importlib.import_module("torch._decomp.decompositions_for_jvp")
+    finally:
+        torchscript.enabled = was_enabled
 
 
 def preload() -> None:
@@ -141,6 +153,11 @@ def inside_transform(tensor: torch.Tensor) -> torch.Tensor | None:
     """The tensor behind the wrapper that `vmap` or `func.grad` hands to its function, if this is one."""
     functorch = torch._C._functorch
     return functorch.get_unwrapped(tensor) if functorch.is_functorch_wrapped_tensor(tensor) else None
+
+
+def is_batched(tensor: torch.Tensor) -> bool:
+    """Whether it stands for several tensors, under `vmap` or `is_grads_batched`, and so has no one value."""
+    return inside_transform(tensor) is not None or torch._C._functorch.is_legacy_batchedtensor(tensor)
 
 
 def outside_transforms(tensor: torch.Tensor) -> torch.Tensor:

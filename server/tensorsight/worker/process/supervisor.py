@@ -105,7 +105,7 @@ class _Supervisor:
         payload = _read(scratch / "trace")
         ending: dict[str, Any] = {"stopped": stopped, "status": child.status, "bytes": len(payload)}
         ending["seconds"] = time.monotonic() - began
-        for name in ("log",) if payload else ("log", "journal", "fault", "crash"):
+        for name in ("log", "journal", "fault", "crash"):
             ending[name] = _read(scratch / name).decode("utf-8", "replace")
         self._send({"ended": ending}, payload)
         warmup.learn_from(scratch)

@@ -10,7 +10,7 @@ import torch
 from tensorsight.core.evidence import Checksum, Event, Value
 from tensorsight.core.facts import FLOAT_DTYPES, INTEGER_DTYPES
 from tensorsight.core.trace import Trace
-from tensorsight.worker.base.compat import raw_torch, without_dispatch_modes
+from tensorsight.worker.base.compat import raw_torch, transforms_are_active, without_dispatch_modes
 from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.recording.graph import memory_of
 from tensorsight.worker.recording.recorder import Observer, Recorder
@@ -36,6 +36,8 @@ class Checksums(Feature, Observer):
         self._steps += event.kind == "step"
 
     def saw_value(self, value: Value, tensor: torch.Tensor) -> None:
+        if value.assigned:
+            return  # a name that is written to has no counterpart in a fix that writes elsewhere
         with raw_torch(), without_dispatch_modes():
             sample = _sample(tensor)
             if sample is None or value.node is None:
@@ -47,7 +49,9 @@ class Checksums(Feature, Observer):
 
 def _sample(tensor: torch.Tensor) -> torch.Tensor | None:
     """Evenly spaced elements, or None if they cannot be read without a side effect."""
-    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or memory_of(tensor).node is None:
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or transforms_are_active():
+        return None
+    if memory_of(tensor).node is None:
         return None
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta or not tensor.numel():
         return None

@@ -25,8 +25,13 @@ class EagerMode(Feature):
     def patches(self) -> Iterator[Patch]:
         reason = "compiled code hides its ops"
         yield replace(compat.TORCHSCRIPT_ENABLED, False, reason)
+        yield wrap("torch.autograd.forward_ad:make_dual", self._make_dual, "its formulas are in TorchScript")
         yield wrap("torch:compile", _uncompiled, reason)
         yield wrap("torch.nn:Module.compile", ignore, reason)
+
+    def _make_dual(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        compat.load_forward_formulas()
+        return original(*args, **kwargs)
 
 
 class CompilerPaused(Feature):

@@ -9,7 +9,7 @@ from itertools import islice
 
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Fix, Related
-from tensorsight.core.ops import CONVERSIONS, CONVOLUTIONS, RESHAPES, Marker, family
+from tensorsight.core.ops import BROADCASTING, CONVERSIONS, CONVOLUTIONS, RESHAPES, Marker, family
 from tensorsight.core.suspects import WrongOption, WrongSize
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
@@ -76,8 +76,9 @@ def by_size(
         reason = Reason.SIZE_READ_OFF_WRONG_AXIS
     elif _counts_samples(origin, operand, dim):
         reason, fixes = Reason.NUMBER_OF_SAMPLES, []
-    elif other and dim and not opposite[0][0].dim and _counts_samples(other, opposite[0][1], 0):
-        reason, fixes = Reason.NUMBER_OF_SAMPLES, []  # an axis of features must not follow the batch
+    elif other and dim and call.op in BROADCASTING and not opposite[0][0].dim:
+        # An axis of features must not follow the batch.
+        fixes = [] if _counts_samples(other, opposite[0][1], 0) else fixes
     yield Explanation(reason, Fault(origin.span, message, f"{origin.size} from here", related, fixes))
 
 

@@ -60,10 +60,12 @@ class FunctionWatcher(Feature):
                 recorder.node_of(item) if isinstance(item, torch.Tensor) else None for item in given
             )
             with compat.raw_torch():
-                incoming = tuple(
-                    item is not None and (item.is_sparse or bool(item.any())) for item in gradients
-                )
+                incoming = tuple(item is not None and _may_be_nonzero(item) for item in gradients)
             last_line = max(line or 0 for _, _, line in code.co_lines())
             place = recorder.code.sources[code.co_filename].line_span(last_line).start
             self._recorded[function] = Gradients(function, place, expected, returned, incoming)
         return result
+
+
+def _may_be_nonzero(gradient: torch.Tensor) -> bool:
+    return gradient.is_sparse or compat.is_batched(gradient) or bool(gradient.any())

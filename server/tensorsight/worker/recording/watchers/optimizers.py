@@ -139,7 +139,8 @@ class OptimizerWatcher(Feature):
             self._optimizers[number] = known._replace(parameters=self._held_by(optimizer))
 
     def _stepped(self, optimizer: torch.optim.Optimizer, _args: Any, _kwargs: Any) -> None:
-        self._recorder.record_step(self._note_step(optimizer))
+        with self.run.containment.around(self):
+            self._recorder.record_step(self._note_step(optimizer))
 
     def _before_backward(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Gradients can be cleared in many ways, and all of them show in the gradients."""
