@@ -95,6 +95,15 @@ FAULTS = [
     ),
     Fault(
         """
+        shares = nn.Linear(4, 3)(torch.randn(8, 4)).softmax(1)  # <- raw-scores-into-loss
+        F.kl_div(shares, torch.rand(8, 3), reduction="batchmean")
+        gap = (shares - 0.5).abs().mean()
+        """,
+        "F.kl_div(shares.log(), ",
+        (".softmax(1)", ".log_softmax(1)"),
+    ),
+    Fault(
+        """
         use_gpu = len(__name__) > 99
         model, batch = nn.Linear(4, 2), torch.randn(8, 4)
         if use_gpu:

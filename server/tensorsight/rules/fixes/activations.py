@@ -47,6 +47,10 @@ def remove_activation(context: Context, activation: Node, site: Site, taker: Nod
     return edits.fix("remove", title, *_removal(context, activation, site), *restored)
 
 
+def has_other_readers(context: Context, activation: Node, site: Site, taker: Node) -> bool:
+    return any(_other_readers(context, activation, site, taker))
+
+
 def _removal(context: Context, activation: Node, site: Site) -> list[edits.Edits | None]:
     parent = site.file.parent(site.node)
     if activation.layer and activation.layer.from_torch:

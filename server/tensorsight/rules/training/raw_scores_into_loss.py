@@ -9,7 +9,7 @@ from tensorsight.core.ops import CONVOLUTIONS
 from tensorsight.core.suspects import OutOfRange
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
-from tensorsight.rules.fixes.activations import use_logits_loss
+from tensorsight.rules.fixes.activations import has_other_readers, use_logits_loss
 from tensorsight.rules.queries.failures import failures_of, suspects, symptom
 from tensorsight.rules.queries.places import definition_of
 from tensorsight.rules.queries.provenance import producer
@@ -84,7 +84,8 @@ def check(context: Context) -> Iterator[Fault]:
 
 def _logarithm(context: Context, loss: Node, given: Node, made: Node) -> Fix | None:
     site = definition_of(context, made)
-    if made.op == "softmax" and site and isinstance(getattr(site.node, "func", None), ast.Attribute):
+    can_rename = site and isinstance(getattr(site.node, "func", None), ast.Attribute)
+    if made.op == "softmax" and site and can_rename and not has_other_readers(context, made, site, loss):
         name = "LogSoftmax" if called_name(site.node) == "Softmax" else "log_softmax"
         return edits.fix("replace_call", f"use `{name}`", edits.rename(site, name), subject=name)
     used, method = (
