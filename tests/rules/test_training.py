@@ -217,8 +217,18 @@ FAULTS = [
             realness = critic(torch.randn(8, 4).cuda())
             loss = criterion(realness, torch.ones_like(realness))
         """,
-        "criterion = nn.BCEWithLogitsLoss()",
+        "enabled=False):\n        loss = criterion(realness.float(), torch.ones_like(realness).float())",
         ("    loss =", "realness = realness.float()\nloss ="),
+        TRACED,
+    ),
+    Fault(
+        """
+        scores = torch.randn(8).cuda()
+        with torch.autocast("cuda"):
+            loss = F.binary_cross_entropy(scores.sigmoid(), scores * 0)  # <- unsafe-under-autocast
+        """,
+        "binary_cross_entropy_with_logits(scores, ",
+        ('"cuda"', '"cuda", enabled=False'),
         TRACED,
     ),
 ]
