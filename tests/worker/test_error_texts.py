@@ -55,6 +55,8 @@ PROVOKED = [
         "F.mse_loss(torch.ones(2, 1), torch.ones(2))",
     ),
     ("MISSING_FORWARD", "", "nn.ModuleList()(1)"),
+    ("NOT_SCRIPTED", "", "nn.Linear(1, 1).inlined_graph"),
+    ("NOT_SCRIPTED", "", "torch.jit.freeze(nn.Linear(1, 1))"),
     ("NEEDS_EVAL_MODE", "", "nn.BatchNorm1d(2)(torch.ones(1, 2))"),
     ("UNEQUAL_SAMPLES", "", "torch.utils.data.default_collate([[1], [1, 2]])"),
     (

@@ -166,3 +166,36 @@ def test_an_unseeded_program_gives_the_same_report_in_a_new_worker(bench, monkey
         finally:
             engine.shutdown()
     assert reasons[0] == reasons[1] and "ValueError" in reasons[0] and reasons[0].endswith("]")
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        (
+            "try:\n    train()\nexcept Exception:\n    torch.ones(1)",
+            "what follows main.py:7, where `RuntimeError: mat1",
+        ),
+        ("import threading\nt = threading.Thread(target=train); t.start(); t.join()", "ended its thread"),
+        ("if not train:\n    train()\nnn.Linear(2, 2)", "the model, which was never called"),
+        ("m = nn.Linear(1, 1); m(torch.ones(1)); torch.optim.SGD(m.parameters())", "no optimizer stepped"),
+    ],
+)
+def test_work_that_a_complete_script_skipped_is_named(bench, code, expected):
+    report = bench.trace(f"def train():\n    nn.Linear(2, 2)(torch.ones(1, len('abc')))\n{code}")
+    assert report.trace.status == "complete" and expected in said(report)[0]
+
+
+def test_an_error_that_ends_the_run_is_not_called_caught(bench):
+    assert said(bench.trace("try:\n    torch.ones(2) @ torch.ones(3)\nfinally:\n    torch.ones(1)")) == [
+        "the rest of the script after main.py:7"
+    ]
+
+
+def test_a_fix_for_a_line_that_never_ran_is_not_verified(bench):
+    (finding,) = bench.traced("""
+        import os
+        model = nn.Sequential(nn.Linear(4, 8), nn.Linear(6, 2))  # <- shape-mismatch
+        if os.path.exists("data"):
+            model(torch.ones(3, 4))
+    """)
+    assert finding.fixes and not any(fix.verified for fix in finding.fixes)

@@ -9,7 +9,9 @@ BadTarget = Literal[
     "not callable", "needs arguments", "cannot be built", "invalid", "not a call", "only builds", "fails"
 ]
 _Package = Literal["placeholder", "missing package", "inert package", "star import"]
-Interference = Literal["guessed input", "stand-in", "shortened loop", "hollow tensors", _Package]
+Interference = Literal[
+    "guessed input", "stand-in", "shortened loop", "hollow tensors", "eager script", _Package
+]
 
 
 @dataclass(frozen=True)

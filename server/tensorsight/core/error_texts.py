@@ -45,6 +45,7 @@ class ErrorText(Enum):
     BROADCAST_WARNING = r"broadcast"
     # Modules and data
     MISSING_FORWARD = r"Module \[(\w+)\] is missing"
+    NOT_SCRIPTED = r"ScriptModule|no attribute '(code|graph|inlined_graph|_c|original_name|save_to_buffer)'"
     NEEDS_EVAL_MODE = r"(?i)training|targets"
     UNEQUAL_SAMPLES = r"equal size"
     DATASET_NOT_FOUND = r"Dataset not found|find them in the cached files"

@@ -39,6 +39,7 @@ _INCONCLUSIVE = {
     "stand-in": "{reason} (this may come from a stand-in)",
     "shortened loop": "{reason} (this may come from a shortened loop)",
     "hollow tensors": "{reason} (this may come from the made-up values of hollow tensors)",
+    "eager script": "{reason} (this may come from TorchScript being off in a trace)",
     "placeholder": "{reason} (it was given {subject})",
     "missing package": "{reason} (it was given a value from {subject}, which is not installed)",
     "inert package": "{reason} (it was given a value from a package that is inert in a trace)",

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 
 from tensorsight.core.endings import InternalError, NothingRan
+from tensorsight.core.evidence import Evidence
 from tensorsight.core.functions import Function, functions_in
 from tensorsight.core.source import Source
 from tensorsight.core.trace import Trace, Unchecked
@@ -22,6 +23,8 @@ def unchecked(trace: Trace, target: str, sources: Mapping[str, Source]) -> Itera
         stop = trace.stopped_at
         where = f" after {os.path.basename(stop.path)}:{stop.line}" if stop else ""
         yield Unchecked(f"the rest of the {'call' if trace.call else 'script'}{where}", stop)
+    elif trace.status == "complete" and not trace.call and (idle := _idle_part(trace.evidence)):
+        yield idle
     if functions := _never_ran(trace, target, sources):
         yield Unchecked(f"{_listed(functions)} never ran", functions[0].span)
     if trace.device == "cpu" and trace.progress:
@@ -31,6 +34,20 @@ def unchecked(trace: Trace, target: str, sources: Mapping[str, Source]) -> Itera
     if trace.approximate:
         yield Unchecked("values, since large tensors were hollow")
     yield from trace.unchecked
+
+
+def _idle_part(evidence: Evidence) -> Unchecked | None:
+    """What a script built and then, on this path, never used."""
+    layers = [layer for layer in evidence.layers if layer.stack]
+    kinds = {event.kind for event in evidence.events}
+    has_run = kinds & {"forward", "backward"} or any(layer.takes or layer.gives for layer in evidence.layers)
+    if layers and not has_run:
+        return Unchecked("the model, which was never called", layers[0].stack[-1])
+    if evidence.optimizers and kinds.isdisjoint({"step", "gap"}):
+        return Unchecked(
+            "training, since no optimizer stepped", next(iter(evidence.optimizers[0].stack), None)
+        )
+    return None
 
 
 def _never_ran(trace: Trace, target: str, sources: Mapping[str, Source]) -> list[Function]:

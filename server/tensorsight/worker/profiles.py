@@ -10,6 +10,7 @@ from tensorsight.worker.devices import DeviceChoice
 from tensorsight.worker.diagnosis import diagnose_call
 from tensorsight.worker.guard import Landlock, PythonGuard
 from tensorsight.worker.hollow import HollowTensors, ParameterBudget
+from tensorsight.worker.recording.caught import CaughtErrors
 from tensorsight.worker.recording.checksums import Checksums
 from tensorsight.worker.recording.coverage import Coverage
 from tensorsight.worker.recording.journal import Journal
@@ -24,13 +25,14 @@ from tensorsight.worker.recording.watchers.optimizers import OptimizerWatcher
 from tensorsight.worker.shortening.loops import ShortLoops
 from tensorsight.worker.shortening.trainers import ShortTrainers
 from tensorsight.worker.simulation import SimulatedCuda
+from tensorsight.worker.standins.compilers import CompilerPaused, EagerMode
 from tensorsight.worker.standins.datasets import MissingDatasets
 from tensorsight.worker.standins.distributed import SingleRank
 from tensorsight.worker.standins.empty_folders import EmptyFolders
 from tensorsight.worker.standins.imports import MissingImports
 from tensorsight.worker.standins.loader_workers import InProcessLoaders
 from tensorsight.worker.standins.loggers import InertTrainerLoggers
-from tensorsight.worker.standins.runtime import CompilerPaused, EagerMode, FixedSeeds, Unattended
+from tensorsight.worker.standins.runtime import FixedSeeds, Unattended
 from tensorsight.worker.standins.weights import MissingWeights
 
 _RECORDING: Profile = (
@@ -52,6 +54,7 @@ TRACE: Profile = (
     ProbedImports,
     *_RECORDING,
     Coverage,
+    CaughtErrors,
     Checksums,
     Journal,
     EagerMode,

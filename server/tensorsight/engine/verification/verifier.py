@@ -122,7 +122,8 @@ class Verifier:
 
     def _try(self, finding: Finding, fix: Fix, refinements: int) -> _Trial | None:
         """None if the fix could not be put to the test."""
-        if finding.origin == "static" and not self.before.trace.reached(finding.span):
+        places = filter(None, (finding.span, finding.symptom))
+        if finding.origin == "static" and not all(map(self.before.trace.reached, places)):
             return None
         revision = Revision(self.before.workspace, fix.edits)
         sources = self.changed | revision.sources

@@ -51,6 +51,17 @@ def load_forward_formulas() -> None:
         torchscript.enabled = was_enabled
 
 
+def wrapped_as_compiled(module: torch.nn.Module) -> torch.nn.Module:
+    """What `torch.compile` returns, with no compiler behind it."""
+    from torch._dynamo.eval_frame import OptimizedModule
+
+    return OptimizedModule(module, _as_it_is)
+
+
+def _as_it_is(function: Any) -> Any:
+    return function
+
+
 def preload() -> None:
     """Import what the first optimizer would, which takes as long as torch itself."""
     with suppress(Exception):

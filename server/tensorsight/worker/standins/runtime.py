@@ -1,4 +1,4 @@
-"""Makes the process fit to trace in: compilers are off, runs repeat, and nothing waits for a person."""
+"""Makes the process fit to trace in: runs repeat, and nothing waits for a person."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 import torch
 
 from tensorsight.core.endings import Halted
-from tensorsight.worker.base import compat
 from tensorsight.worker.base.errors import EndsTrace
 from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.patches import Patch, answering, ignore, replace, set_variable, wrap
@@ -19,29 +18,6 @@ from tensorsight.worker.base.patches import Patch, answering, ignore, replace, s
 _NO_KEY = -1
 # The generator behind the functions of `random`.
 _SHARED: random.Random = random.seed.__self__  # type: ignore[attr-defined]
-
-
-class EagerMode(Feature):
-    def patches(self) -> Iterator[Patch]:
-        reason = "compiled code hides its ops"
-        yield replace(compat.TORCHSCRIPT_ENABLED, False, reason)
-        yield wrap("torch.autograd.forward_ad:make_dual", self._make_dual, "its formulas are in TorchScript")
-        yield wrap("torch:compile", _uncompiled, reason)
-        yield wrap("torch.nn:Module.compile", ignore, reason)
-
-    def _make_dual(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        compat.load_forward_formulas()
-        return original(*args, **kwargs)
-
-
-class CompilerPaused(Feature):
-    def patches(self) -> Iterator[Patch]:
-        yield replace(compat.COMPILER_DISABLED, True, "what was compiled before would compile the probes")
-
-    def start(self, on_removal: ExitStack) -> None:
-        # Newer releases raise if `fullgraph=True` compiles nothing, unless they are told so.
-        if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
-            on_removal.enter_context(torch.compiler.set_stance("force_eager"))
 
 
 class FixedSeeds(Feature):
@@ -95,7 +71,3 @@ class _NeedsInput(EndsTrace, EOFError):
 
 def _refuse_input(*_args: Any, **_kwargs: Any) -> NoReturn:
     raise _NeedsInput(Halted("input"))
-
-
-def _uncompiled(_original: Any, model: Any = None, **_options: Any) -> Any:
-    return (lambda function: function) if model is None else model
