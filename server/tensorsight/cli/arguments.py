@@ -11,9 +11,9 @@ from typing import Any
 
 from tensorsight import __version__
 from tensorsight.cli.formats import FORMATS
-from tensorsight.core.settings import DEVICES, did_you_mean
+from tensorsight.core.settings import DEVICES, GUARDS, did_you_mean
 
-_SETTING_FLAGS = ("select", "ignore", "python", "device", "timeout")
+_SETTING_FLAGS = ("select", "ignore", "python", "device", "timeout", "guard")
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -21,7 +21,12 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if own[:1] == ["trace"] and "--" in own:
         split = own.index("--")
         own, arguments = own[:split], tuple(own[split + 1 :])
-    options = _parser().parse_args(own)
+    parser = _parser()
+    options = parser.parse_args(own)
+    if options.command == "trace" and not options.target and (options.call or not arguments):
+        parser.error(
+            "trace needs a FILE" + ("::NAME for --call" if options.call else ", or a command after `--`")
+        )
     options.arguments = arguments
     return options
 
@@ -48,12 +53,19 @@ def _parser() -> argparse.ArgumentParser:
 
     trace = command(
         "trace",
-        "run a script, a module class or a function, and check what it does",
-        usage="tensorsight trace [options] FILE[::NAME] [-- ARGS]",
+        "run a command, a script, a module class or a function, and check what it does",
+        usage="tensorsight trace [options] FILE[::NAME] [-- ARGS]\n       tensorsight trace [options] -- COMMAND",
     )
-    trace.add_argument("target", type=_target, metavar="FILE[::NAME]", help="a script, or a name in a file")
+    trace.add_argument(
+        "target",
+        nargs="?",
+        type=_target,
+        metavar="FILE[::NAME]",
+        help="a script, a name in it, or a named command",
+    )
     _add_report_flags(trace)
     trace.add_argument("--device", choices=DEVICES, help="where to trace (default: auto)")
+    trace.add_argument("--guard", choices=GUARDS, help="what holds the trace (default: auto)")
     trace.add_argument("--call", metavar="EXPR", help="how to call NAME: 'Net(8)(torch.randn(2, 8))'")
     trace.add_argument("--timeout", type=_seconds, metavar="SECONDS", help="stop the trace after this long")
     trace.add_argument("--show", action="store_true", help="print the source with each assignment's facts")
@@ -63,6 +75,7 @@ def _parser() -> argparse.ArgumentParser:
 
     doctor = command("doctor", "show the interpreter, torch, GPU and settings in use, and try a trace")
     doctor.add_argument("--python", type=_interpreter, metavar="PATH", help="the project's interpreter")
+    doctor.add_argument("--guard", choices=GUARDS, help="the guard to try (default: auto)")
 
     serve = command("serve", "run the language server on stdio")
     # Some editors add this flag to every server's command.

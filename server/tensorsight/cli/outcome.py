@@ -102,6 +102,10 @@ def target_name(path: str, name: str | None) -> str:
     return f"{relative(path)}::{name}" if name else relative(path)
 
 
+def label(report: TraceReport) -> str:
+    return report.command or target_name(report.path, report.name)
+
+
 def crash_note(crash: Crash) -> str:
     return f"{crash.message}\n{not_checked([crash.unchecked(relative)])}"
 
@@ -109,7 +113,7 @@ def crash_note(crash: Crash) -> str:
 def trace_note(report: TraceReport) -> str:
     """For the formats that give a trace one message."""
     unchecked = not_checked([item.what for item in report.unchecked])
-    return f"{target_name(report.path, report.name)}: {report.summary()}\n{unchecked}".rstrip()
+    return f"{label(report)}: {report.summary()}\n{unchecked}".rstrip()
 
 
 def counted(count: int, noun: str) -> str:

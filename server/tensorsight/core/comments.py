@@ -8,12 +8,12 @@ from typing import NamedTuple
 from tensorsight.core.lexing import skeleton
 from tensorsight.core.source import Source, Span
 
-TRACE_WORDS = ("trace", "args")
+TRACE_WORDS = ("trace", "args", "command")
 WORDS = ("ignore", *TRACE_WORDS)
 
-# `trace` and `args` take the rest of the line. Any other ends where the next tool's comment starts.
+# Those about a trace take the rest of the line. Any other ends where the next tool's comment starts.
 _DIRECTIVE = re.compile(
-    r"(?<![^\s#])#\s*tensorsight:\s*(?:(trace|args)\b(.*\S|)|([\w-]*)((?:\s*[^\s#])*))",
+    r"(?<![^\s#])#\s*tensorsight:\s*(?:(trace|args|command)\b(.*\S|)|([\w-]*)((?:\s*[^\s#])*))",
 )
 _NAME = r"[^\s,\[\]]+"
 _NAMES = re.compile(rf"\[\s*{_NAME}(?:\s*,\s*{_NAME})*[\s,]*\]")

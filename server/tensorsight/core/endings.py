@@ -10,7 +10,14 @@ BadTarget = Literal[
 ]
 _Package = Literal["placeholder", "missing package", "inert package", "star import"]
 Interference = Literal[
-    "guessed input", "stand-in", "shortened loop", "hollow tensors", "eager script", _Package
+    "guessed input",
+    "stand-in",
+    "shortened loop",
+    "hollow tensors",
+    "eager script",
+    "absent program",
+    "native code",
+    _Package,
 ]
 
 
@@ -39,7 +46,17 @@ class Raised:
 class Halted:
     """The program cannot go on, or did not want to. `detail` is the argument of `sys.exit`, or a message."""
 
-    cause: Literal["exit", "arguments", "input", "syntax", "overwritten", "hollow save", "source changed"]
+    cause: Literal[
+        "exit",
+        "arguments",
+        "input",
+        "syntax",
+        "overwritten",
+        "hollow save",
+        "source changed",
+        "command",
+        "disk",
+    ]
     detail: str = ""
 
 
@@ -55,6 +72,21 @@ class Refused:
 
     action: str
     why: str
+
+
+@dataclass(frozen=True)
+class BeyondSandbox:
+    """The kernel's sandbox cannot lay its overlay where the program needs one."""
+
+    raised: Raised
+
+
+@dataclass(frozen=True)
+class TestsFailed:
+    """`ending` is that of one of them."""
+
+    count: int
+    ending: Ending
 
 
 @dataclass(frozen=True)
@@ -135,7 +167,9 @@ class InternalError:
 class CannotStart:
     """The file, the worker, the device, or the class, function or call in `subject` is unfit."""
 
-    problem: Literal["file", "worker", "no gpu", BadTarget]
+    problem: Literal[
+        "file", "worker", "no gpu", "no sandbox", "needs sandbox", "no command", "no torch", BadTarget
+    ]
     subject: str
     detail: str = ""
 
@@ -150,5 +184,5 @@ class NotStarted:
 Ending = (
     (Completed | NothingRan | Raised | Halted | ImportFailed | Refused | DataMissing | NoFiles)
     | (NoDevice | NeedsGpu | OutOfMemory | Inconclusive | TimeLimit | Cancelled | ProcessEnded)
-    | (InternalError | CannotStart | NotStarted)
+    | (BeyondSandbox | TestsFailed | InternalError | CannotStart | NotStarted)
 )

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
 DEVICES = ("auto", "cuda", "simulated", "cpu")
+GUARDS = ("auto", "kernel", "python")
 SEVERITIES = ("error", "warning", "hint")
 
 
@@ -27,6 +28,13 @@ _TEXTS = _Kind(
     lambda value: isinstance(value, list | tuple) and all(isinstance(item, str) for item in value),
 )
 _DEVICE = _Kind(f"one of {', '.join(DEVICES)}", lambda value: value in DEVICES)
+_GUARD = _Kind(f"one of {', '.join(GUARDS)}", lambda value: value in GUARDS)
+_COMMAND_TABLE = _Kind(
+    "a table from names to command lines",
+    lambda value: (
+        isinstance(value, Mapping) and all(isinstance(line, str) and line for line in value.values())
+    ),
+)
 _SEVERITY_TABLE = _Kind(
     f"a table from rule names to one of {', '.join(SEVERITIES)}",
     lambda value: isinstance(value, Mapping) and all(level in SEVERITIES for level in value.values()),
@@ -46,7 +54,11 @@ class Settings:
         0, _AMOUNT, "Megabytes of each GPU that a trace may use. 0 is no limit."
     )
     timeout: float = _setting(60, _POSITIVE, "Seconds after which a trace stops.")
-    memory_limit: float = _setting(8192, _POSITIVE, "Megabytes of resident memory at which a trace stops.")
+    memory_limit: float = _setting(
+        8192, _POSITIVE, "Megabytes of memory that all of a trace's processes may use."
+    )
+    guard: str = _setting("auto", _GUARD, "What holds a trace. `auto` takes the kernel's sandbox if it can.")
+    commands: Mapping[str, str] = _setting({}, _COMMAND_TABLE, "Commands to trace, by name.")
     allow_network: bool = _setting(False, _FLAG, "Let a traced program open network connections.")
     trace_on_save: bool = _setting(False, _FLAG, "When a file is saved, repeat the last trace that ran it.")
     select: tuple[str, ...] = _setting((), _TEXTS, "Run only these rules. `all` adds the optional ones.")

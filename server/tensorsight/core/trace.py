@@ -9,7 +9,7 @@ from tensorsight.core.endings import CannotStart, Completed, Ending, InternalErr
 from tensorsight.core.evidence import Evidence
 from tensorsight.core.source import FilePath, Source, Span
 
-PROTOCOL = 2
+PROTOCOL = 3
 
 Status = Literal["complete", "partial", "failed"]
 
@@ -36,6 +36,9 @@ class TraceRequest:
     # Whether the call holds a guess, so that its failure need not be the program's.
     guessed: bool = False
     arguments: tuple[str, ...] = ()
+    # It runs in place of the file, which need not exist then.
+    command: tuple[str, ...] = ()
+    guard: str = "auto"
     buffers: tuple[Source, ...] = ()
     device: str = "auto"
     gpu: str = ""
@@ -83,6 +86,7 @@ class Trace:
     unchecked: list[Unchecked] = field(default_factory=list)
     # The `def` of each of the user's functions that ran, or None if that is not known.
     entered: list[Span] | None = None
+    failed_tests: list[str] = field(default_factory=list)
     # Of the longest data set that a DataLoader read. A sample that is loaded twice counts twice.
     dataset_length: int = 0
     samples_loaded: int = 0
@@ -90,7 +94,7 @@ class Trace:
     internal_errors: list[InternalError] = field(default_factory=list)
     # Where a call that was searched for came from, if any of it is a guess.
     guesses: list[str] = field(default_factory=list)
-    # The releases of Python and torch, the GPUs, and how much Landlock holds.
+    # The releases of Python and torch, the GPUs, the guard, and how much Landlock holds.
     machine: dict[str, str] = field(default_factory=dict)
     sources: dict[FilePath, str] = field(default_factory=dict)
     progress: int = 0

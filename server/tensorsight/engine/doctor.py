@@ -13,7 +13,7 @@ from tensorsight.core.settings import Settings
 from tensorsight.core.source import Source
 from tensorsight.core.trace import Trace
 from tensorsight.engine.engine import Engine
-from tensorsight.engine.results import DEVICE_NAMES
+from tensorsight.engine.results import DEVICE_NAMES, GUARD_NAMES
 
 Verdict = Literal["ok", "note", "problem"]
 _PROGRAM = "import torch\ntorch.nn.Linear(2, 1)(torch.ones(2)).backward()\n"
@@ -57,8 +57,19 @@ def _of_machine(trace: Trace) -> Iterator[Result]:
     machine = trace.machine
     yield Result("ok", "torch", machine["torch"])
     yield Result("ok", "device", ": ".join(filter(None, (DEVICE_NAMES[trace.device], machine["gpus"]))))
+    if machine["guard"] == "kernel":
+        yield Result(
+            "ok", "guard", f"{GUARD_NAMES['kernel']}, which holds native code and other programs too"
+        )
+        return
+    why = (
+        f"this system offers no kernel sandbox ({problem})"
+        if (problem := machine["no sandbox"])
+        else "it is set"
+    )
+    guard = f"{GUARD_NAMES['python']}, since {why}. It starts no other programs"
     if machine["landlock"] == "network":
-        yield Result("ok", "guard", "holds Python, and through Landlock native code too")
+        yield Result("ok", "guard", f"{guard}, and holds native code through Landlock")
     else:
         unheld = "connections" if machine["landlock"] else "writes and connections"
-        yield Result("note", "guard", f"holds Python, but on this system not the {unheld} of native code")
+        yield Result("note", "guard", f"{guard}, and here does not hold the {unheld} of native code")

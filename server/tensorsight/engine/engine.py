@@ -12,8 +12,9 @@ from dataclasses import replace
 from typing import Any
 
 from tensorsight.core import trace_file
+from tensorsight.core.commands import command_from, files_named
 from tensorsight.core.crashes import Crash, Crashes
-from tensorsight.core.endings import Completed, NotStarted
+from tensorsight.core.endings import CannotStart, Completed, NotStarted
 from tensorsight.core.files import UnreadableSource
 from tensorsight.core.findings import Finding, Fix, Related
 from tensorsight.core.settings import Settings
@@ -32,6 +33,7 @@ from tensorsight.static.lookups.answers import Lookups
 from tensorsight.static.workspace import Workspace
 from tensorsight.tracing import targets
 from tensorsight.tracing.client import WorkerClient
+from tensorsight.tracing.interpreters import interpreter_in
 
 _OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
 _CALLERS_FOLLOWED = 4
@@ -71,6 +73,9 @@ class Engine:
 
     def settings_for(self, path: str) -> Settings:
         return self._projects.of(path).settings
+
+    def config_folder(self, path: str) -> str:
+        return self._projects.of(path).config_folder
 
     def python_for(self, path: str) -> str:
         return self._checker.python_for(path)
@@ -158,7 +163,10 @@ class Engine:
     def target_at(self, path: str, line: int) -> str | None:
         """The class or function that a line is in, if it can be traced, or else None for the script."""
         file = self._workspace.file(path)
-        defined, names = targets.definitions(file), [target.name for target in self.targets(path)]
+        defined, names = (
+            targets.definitions(file),
+            [None if target.kind == "command" else target.name for target in self.targets(path)],
+        )
         inside = (
             name for name in names if name and defined[name].lineno <= line <= (defined[name].end_lineno or 0)
         )
@@ -175,8 +183,17 @@ class Engine:
             )
             for name in classes | targets.pinned_calls(file).keys()
         ]
-        if start := targets.script_start(file):
+        start, pinned, project = (
+            targets.script_start(file),
+            targets.pinned_commands(file),
+            self._projects.of(path),
+        )
+        if start and not pinned:
             found.append(Target("script", None, start))
+        found += [Target("command", text, span) for text, span in pinned.items()]
+        for name, text in project.settings.commands.items():
+            if path in files_named(text.split(), project.config_folder):
+                found.append(Target("command", name, start or file.source.line_span(1)))
         return sorted(found, key=lambda target: target.span)
 
     def trace(
@@ -186,19 +203,23 @@ class Engine:
         *,
         call: str | None = None,
         arguments: Sequence[str] | None = None,
+        command: str | None = None,
         on_output: Callable[[str], None] | None = None,
         on_findings: Callable[[TraceReport], None] | None = None,
         cancel: threading.Event | None = None,
         verify: bool = True,
     ) -> TraceReport:
-        """Run a script, or one class or function. `on_findings` is called before fixes are verified."""
+        """Run a script, one class or function, or a command: its text, or its name in the settings.
+
+        A command runs in `path` if that is a folder. `on_findings` is called before fixes are verified.
+        """
         checker = self._checker.over(self._workspace.frozen()).afresh()
         crashes, unverified, known_crashes = checker.crashes, None, 0
 
         def publish(report: TraceReport, tell: Callable[[TraceReport], None] | None = None) -> TraceReport:
             for crash in worker_crashes(report.trace, path):
                 crashes.add(crash)
-            report = _admitting(report, crashes)
+            report = _admitting(replace(report, command=command), crashes)
             # What a cancelled run has recorded must not replace a whole trace.
             if not (cancel and cancel.is_set()):
                 self.reports.keep(report)
@@ -211,9 +232,20 @@ class Engine:
             publish(report, on_findings)
             unverified, known_crashes = report, len(crashes)
 
-        worker, earlier = self._worker(path), self.reports.earlier_call(path, name)
+        if not (name or command or call or arguments is not None):
+            with suppress(UnreadableSource):
+                command = next(iter(targets.pinned_commands(checker.workspace.file(path))), None)
+        project = self._projects.of(path)
+        try:
+            words = command_from(project.settings.commands.get(command, command)) if command else ()
+        except ValueError as error:
+            return publish(
+                TraceReport(path, name, Trace(CannotStart("file", command or "", str(error))), (), {})
+            )
+        python = interpreter_in(words, path if os.path.isdir(path) else project.config_folder)
+        earlier = self.reports.earlier_call(path, name)
         tracer = Tracer(
-            worker, checker, self._projects.of(path), cancel or threading.Event(), verify, earlier
+            self._worker(path, python), checker, project, cancel or threading.Event(), verify, earlier, words
         )
         try:
             report = tracer.run(path, name, call, arguments, on_output, before_verifying)
@@ -268,8 +300,8 @@ class Engine:
             self._told.add(message)
             self._tell(message)
 
-    def _worker(self, path: str) -> WorkerClient:
-        python = self._checker.python_for(path)
+    def _worker(self, path: str, python: str | None = None) -> WorkerClient:
+        python = python or self._checker.python_for(path)
         return self._workers.setdefault(python, WorkerClient(python))
 
     def _analyses(self, checker: Checker, path: str) -> list[Checked]:

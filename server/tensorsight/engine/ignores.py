@@ -42,7 +42,7 @@ def ignore_fix(source: Source, finding: Finding) -> Fix | None:
         if names := ignored_names(comment):
             return Fix("comment", title, (Edit(names[-1].span.end, f", {finding.rule}"),))
     line = line_for_comment(source, finding.span.line)
-    # `trace` and `args` would take the new comment for part of their argument.
+    # These would take the new comment for part of their argument.
     if line > len(source.lines) or any(
         item.span.line == line and item.word in TRACE_WORDS for item in nearby
     ):

@@ -22,7 +22,7 @@ class Reports:
         self._tracked: dict[Key, TrackedReport] = {}
 
     def keep(self, report: TraceReport) -> None:
-        key = (report.path, report.name)
+        key = report.key
         others = [(other, old) for other, old in self._reports.items() if other != key]
         self._reports = dict([(key, report), *others][:_KEPT])
 

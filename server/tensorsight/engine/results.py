@@ -16,14 +16,15 @@ from tensorsight.engine.dimensions import Dimensions
 from tensorsight.engine.stop_reasons import reason_for
 from tensorsight.engine.unchecked import unchecked
 
+GUARD_NAMES = {"kernel": "the kernel's sandbox", "python": "the Python guard"}
 DEVICE_NAMES = {"cuda": "CUDA", "simulated": "simulated CUDA", "cpu": "the CPU"}
 
 
 @dataclass(frozen=True)
 class Target:
-    """Something to trace in a file. A script has no name."""
+    """Something to trace in a file. A script has no name, and a command has its own or its text."""
 
-    kind: Literal["script", "class", "function"]
+    kind: Literal["script", "class", "function", "command"]
     name: str | None
     span: Span
 
@@ -83,13 +84,20 @@ class TraceReport:
     findings: tuple[Finding, ...]
     sources: dict[str, Source]
     dimensions: Dimensions = field(default_factory=Dimensions)
+    # As the user gave it: its text, or its name in the settings.
+    command: str | None = None
     # What Tensorsight's own errors cost.
     lost: tuple[Unchecked, ...] = ()
+
+    @property
+    def key(self) -> tuple[str, str | None]:
+        """A later trace with the same key replaces this one."""
+        return self.path, self.name or self.command
 
     def call_for(self, path: str, name: str) -> EarlierCall | None:
         for layer in self.trace.evidence.layers:
             if (layer.defined_in, layer.kind) == (path, name) and layer.inputs is not None:
-                origin = self.name or os.path.basename(self.path)
+                origin = self.name or self.command or os.path.basename(self.path)
                 return EarlierCall(
                     f"{name}({layer.arguments})({layer.inputs})",
                     f"it is built and called as in the trace of {origin}",

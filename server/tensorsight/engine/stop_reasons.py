@@ -12,6 +12,11 @@ _CANNOT_START = {
     "file": "{subject}: {detail}",
     "worker": "{detail}",
     "no gpu": "`cuda` was asked for, but torch sees no GPU{detail}",
+    "no sandbox": "the kernel's sandbox was asked for, but this system offers none ({detail})",
+    "needs sandbox": "`{subject}` needs the kernel's sandbox, which is not in force ({detail}). "
+    "Trace the Python that it starts, as in `tensorsight trace -- python train.py`",
+    "no command": "the command `{subject}` was not found",
+    "no torch": "torch never ran in `{subject}`",
     "not callable": "`{subject}` is not a class or function of {detail}",
     "needs arguments": f"`{{subject}}` needs arguments ({{detail}}); {_GIVE_A_CALL}`",
     "cannot be built": f"found no way to build `{{subject}}`{{detail}}; {_GIVE_A_CALL}(...)`",
@@ -32,6 +37,8 @@ _HALTED = {
     "syntax": "syntax error: {detail}",
     "overwritten": "backward fails: a tensor that it needs was overwritten",
     "hollow save": "hollow tensors have no values to save",
+    "command": "the command ended with status {detail}",
+    "disk": "its files were about to fill the disk of the temporary folder",
     "source changed": "{detail} changed on disk while it was traced; trace again",
 }
 _INCONCLUSIVE = {
@@ -40,6 +47,10 @@ _INCONCLUSIVE = {
     "shortened loop": "{reason} (this may come from a shortened loop)",
     "hollow tensors": "{reason} (this may come from the made-up values of hollow tensors)",
     "eager script": "{reason} (this may come from TorchScript being off in a trace)",
+    "absent program": "{reason} (this may come from `{subject}`, which the Python guard does not start. "
+    "Run that step first, or trace on Linux under the kernel's sandbox)",
+    "native code": "{reason} (this may come from the Python guard, which stops the writes of native code. "
+    "The kernel's sandbox on Linux lets them work)",
     "placeholder": "{reason} (it was given {subject})",
     "missing package": "{reason} (it was given a value from {subject}, which is not installed)",
     "inert package": "{reason} (it was given a value from a package that is inert in a trace)",
@@ -64,6 +75,14 @@ def reason_for(ending: Ending) -> str:
         case endings.DataMissing(cause, model):
             example = f", as in `tensorsight trace {model}`" if model else ""
             return f"{reason_for(cause)}. Without the data, trace the model's class{example}"
+        case endings.BeyondSandbox(raised):
+            return (
+                f"the kernel's sandbox cannot copy these files ({reason_for(raised)}); try `--guard python`"
+            )
+        case endings.TestsFailed(count, inner):
+            return (
+                f"{'a test failed' if count == 1 else f'{count} tests failed, one'} with {reason_for(inner)}"
+            )
         case endings.NoFiles(sought, raised):
             return f"no files were found at `{sought}`, and so: {reason_for(raised)}"
         case endings.NoDevice(device):

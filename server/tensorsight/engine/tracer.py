@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from tensorsight.core import endings
+from tensorsight.core.commands import Command, split_variables
 from tensorsight.core.evidence import Evidence
 from tensorsight.core.files import UnreadableSource, is_notebook
 from tensorsight.core.findings import Finding
@@ -42,6 +43,9 @@ class Tracer:
     cancel: threading.Event
     verify: bool
     earlier_call: EarlierCall | None = None
+    command: Command = ()
+    # Whether `auto` has found that the kernel's sandbox cannot hold this program's files.
+    _beyond_sandbox: bool = False
 
     def run(
         self,
@@ -54,7 +58,9 @@ class Tracer:
     ) -> TraceReport:
         workspace = self.checker.workspace
         try:
-            request = self._request(path, name, call, arguments)
+            request = (
+                self._command_request(path) if self.command else self._request(path, name, call, arguments)
+            )
         except (UnreadableSource, ValueError) as error:
             trace = Trace(endings.CannotStart("file", os.path.basename(path), str(error)))
             read = {path: workspace.source(path)} if _is_current(workspace, trace, path) else {}
@@ -149,7 +155,7 @@ class Tracer:
     def _request(
         self, path: str, name: str | None, call: str | None, arguments: Sequence[str] | None
     ) -> TraceRequest:
-        file, settings, root = self.checker.workspace.file(path), self.project.settings, self.project.root
+        file, root = self.checker.workspace.file(path), self.project.root
         if file.problems:
             raise ValueError(f"line {file.problems[0].span.line}: {file.problems[0].message}")
         defined = list(targets.definitions(file))
@@ -159,13 +165,28 @@ class Tracer:
         inside = os.path.join(working, "").startswith(os.path.join(root, "")) or path.startswith(
             os.path.join(working, "")
         )
+        directory = working if inside and working != os.sep else root
+        return replace(
+            self._base_request(path, os.path.dirname(path) if is_notebook(path) else directory),
+            name=name,
+            call=call or targets.pinned_calls(file).get(name or ""),
+            arguments=tuple(arguments or targets.pinned_arguments(file)),
+        )
+
+    def _command_request(self, path: str) -> TraceRequest:
+        """`path` is the folder that it was typed in, or the file that offers it."""
+        if not split_variables(self.command)[1]:
+            raise ValueError("the command names no program")
+        directory = path if os.path.isdir(path) else self.project.config_folder
+        return replace(self._base_request(path, directory), command=self.command)
+
+    def _base_request(self, path: str, directory: str) -> TraceRequest:
+        settings = self.project.settings
         return TraceRequest(
             path,
-            root,
-            os.path.dirname(path) if is_notebook(path) else working if inside and working != os.sep else root,
-            name,
-            call or targets.pinned_calls(file).get(name or ""),
-            arguments=tuple(arguments or targets.pinned_arguments(file)),
+            self.project.root,
+            directory,
+            guard=settings.guard,
             device=settings.device,
             gpu=settings.gpu,
             gpu_memory_limit=settings.gpu_memory_limit,
@@ -175,11 +196,21 @@ class Tracer:
             debug=logging.getLogger(__name__).isEnabledFor(logging.DEBUG),
         )
 
+    def _guarded(self, request: TraceRequest, on_output: Callable[[str], None] | None) -> Trace:
+        guard = "python" if self._beyond_sandbox else request.guard
+        trace = self.worker.trace(replace(request, guard=guard), on_output, self.cancel)
+        ending = trace.ending.ending if isinstance(trace.ending, endings.NotStarted) else trace.ending
+        if guard != "auto" or not isinstance(ending, endings.BeyondSandbox):
+            return trace
+        self._beyond_sandbox = True
+        retried = self._guarded(request, on_output)
+        return trace if isinstance(retried.ending, endings.CannotStart) else retried
+
     def _outcome(
         self, request: TraceRequest, workspace: Workspace, on_output: Callable[[str], None] | None
     ) -> Outcome:
         own = tuple(source for source in workspace.buffers.values() if source.path.startswith(request.root))
-        trace = self.worker.trace(replace(request, buffers=own), on_output, self.cancel)
+        trace = self._guarded(replace(request, buffers=own), on_output)
         if request.hollow:
             trace.approximate = True
             trace.assume(_HOLLOW)

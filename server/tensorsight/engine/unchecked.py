@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 
-from tensorsight.core.endings import InternalError, NothingRan
+from tensorsight.core.endings import InternalError, NothingRan, TestsFailed
 from tensorsight.core.evidence import Evidence
 from tensorsight.core.functions import Function, functions_in
 from tensorsight.core.source import Source
@@ -19,7 +19,9 @@ def unchecked(trace: Trace, target: str, sources: Mapping[str, Source]) -> Itera
     """The most important first. A trace that failed checked nothing, and its reason says so."""
     if trace.status == "failed":
         return
-    if trace.status == "partial" and not isinstance(trace.ending, NothingRan | InternalError):
+    if isinstance(trace.ending, TestsFailed):
+        yield Unchecked(f"the rest of {'the test' if trace.ending.count == 1 else 'the tests'} that failed")
+    elif trace.status == "partial" and not isinstance(trace.ending, NothingRan | InternalError):
         stop = trace.stopped_at
         where = f" after {os.path.basename(stop.path)}:{stop.line}" if stop else ""
         yield Unchecked(f"the rest of the {'call' if trace.call else 'script'}{where}", stop)

@@ -24,7 +24,9 @@ def register(session: Session) -> None:
                 command=types.Command(
                     title=_title(session, page.path, target),
                     command=TRACE_COMMAND,
-                    arguments=[{"uri": page.uri, "name": target.name}],
+                    arguments=[
+                        {"uri": page.uri, "command" if target.kind == "command" else "name": target.name}
+                    ],
                 ),
             )
             for target in session.attempt(session.engine.targets, page.path) or ()

@@ -58,7 +58,7 @@ class Session(LanguageServer):
         )
         # By path: one for a file, or one for each code cell of a notebook.
         self.documents: dict[str, list[Document]] = {}
-        self.last_target: tuple[str, str | None] | None = None
+        self.last_target: tuple[str, str | None, str | None] | None = None
         self.trusted = True
         self.running: dict[tuple[str, str | None], asyncio.Task[Any]] = {}
         self.published: dict[str, list[types.Diagnostic]] = {}

@@ -49,22 +49,28 @@ def trace_on_save(session: Session, path: str | None) -> None:
     """Only a target that the user has traced is ever run again."""
     if path and session.trusted and session.engine.settings_for(path).trace_on_save:
         for tracked in session.engine.reports.latest_first(path)[:1]:
-            task = asyncio.ensure_future(_run(session, tracked.report.path, tracked.report.name))
-            session.running.setdefault((tracked.report.path, tracked.report.name), task)
+            report = tracked.report
+            task = asyncio.ensure_future(_run(session, report.path, report.name, report.command))
+            session.running.setdefault(report.key, task)
 
 
-async def _run(session: Session, path: str, name: str | None) -> dict[str, Any]:
+async def _run(session: Session, path: str, name: str | None, command: str | None = None) -> dict[str, Any]:
     """Answers when the trace's findings are published."""
     if not session.trusted:
         raise JsonRpcInvalidParams("tracing runs the workspace's code, so trust the workspace first")
-    target, task, label, report = (path, name), asyncio.current_task(), _label(path, name), None
+    target, task, label, report = (
+        (path, name or command),
+        asyncio.current_task(),
+        _label(path, name or command),
+        None,
+    )
     assert task
     if session.running.get(target, task) is not task:
         session.running[target].cancel()  # The newer request sees newer text.
-    session.running[target], session.last_target = task, target
+    session.running[target], session.last_target = task, (path, name, command)
     session.tell_status("running", label)
     try:
-        report = await _trace(session, path, name)
+        report = await _trace(session, path, name, command)
     finally:
         if session.running.get(target) is task:
             del session.running[target]
@@ -87,6 +93,7 @@ async def _run(session: Session, path: str, name: str | None) -> dict[str, Any]:
         "findings": report.count,
         "reason": report.reason,
         "device": trace.device,
+        "guard": trace.machine.get("guard"),
         "call": trace.call,
         "assumptions": trace.assumptions,
         "unchecked": [
@@ -96,7 +103,7 @@ async def _run(session: Session, path: str, name: str | None) -> dict[str, Any]:
     }
 
 
-def _target(session: Session, arguments: tuple[Any, ...]) -> tuple[str, str | None]:
+def _target(session: Session, arguments: tuple[Any, ...]) -> tuple[str, str | None, str | None]:
     match arguments:
         case [{"uri": str(uri)} as target] if isinstance(target.get("name"), str | None):
             path, page = session.path_for(uri), session.page(uri)
@@ -105,9 +112,11 @@ def _target(session: Session, arguments: tuple[Any, ...]) -> tuple[str, str | No
                     f"only a Python file that has been saved once can be traced, not {uri}"
                 )
             match target:
+                case {"command": str(command)} if command:
+                    return path, None, command
                 case {"position": {"line": int(line)}} if page and not target.get("name"):
-                    return path, session.engine.target_at(path, page.first_line + line)
-            return path, target.get("name") or None
+                    return path, session.engine.target_at(path, page.first_line + line), None
+            return path, target.get("name") or None, None
     raise JsonRpcInvalidParams(f'{TRACE_COMMAND} takes one argument: {{"uri": ..., "name": "Net" or null}}')
 
 
@@ -115,7 +124,7 @@ def _label(path: str, name: str | None) -> str:
     return name or os.path.basename(path)
 
 
-async def _trace(session: Session, path: str, name: str | None) -> TraceReport:
+async def _trace(session: Session, path: str, name: str | None, command: str | None) -> TraceReport:
     cancel = threading.Event()
     room = MAX_LOGGED_OUTPUT
 
@@ -125,7 +134,7 @@ async def _trace(session: Session, path: str, name: str | None) -> TraceReport:
             session.call_soon(session.log, text[:room].rstrip("\n"))
         room -= len(text)
 
-    async with progress(session, f"Tracing {_label(path, name)}") as tell:
+    async with progress(session, f"Tracing {_label(path, name or command)}") as tell:
 
         def publish_early(report: TraceReport) -> None:
             refresh(session)
@@ -138,6 +147,7 @@ async def _trace(session: Session, path: str, name: str | None) -> TraceReport:
                 session.engine.trace,
                 path,
                 name,
+                command=command,
                 on_output=log_output,
                 on_findings=lambda early: session.call_soon(publish_early, early),
                 cancel=cancel,

@@ -57,23 +57,35 @@ class WorkerClient:
             if cancel.is_set():
                 return Trace(NotStarted(Cancelled()))
             try:
-                connection = self._connect()
-            except OSError as error:
-                return Trace(
-                    CannotStart("worker", self._python, f"cannot start {self._python}: {error.strerror}")
-                )
-            try:
-                return connection.exchange(request, on_output, cancel)
-            except _Lost as lost:
-                self.close()
-                return Trace(
-                    NotStarted(Cancelled())
-                    if cancel.is_set()
-                    else CannotStart("worker", self._python, str(lost))
-                )
-            except BaseException:
-                self.close()
+                return self._exchange(request, on_output, cancel)
+            except _Outdated:
+                return self._exchange(request, on_output, cancel, is_fresh=True)
+
+    def _exchange(
+        self,
+        request: TraceRequest,
+        on_output: Callable[[str], None] | None,
+        cancel: threading.Event,
+        is_fresh: bool = False,
+    ) -> Trace:
+        try:
+            connection = self._connect()
+        except OSError as error:
+            return Trace(
+                CannotStart("worker", self._python, f"cannot start {self._python}: {error.strerror}")
+            )
+        try:
+            return connection.exchange(request, on_output, cancel)
+        except _Lost as lost:
+            self.close()
+            if isinstance(lost, _Outdated) and not is_fresh:
                 raise
+            return Trace(
+                NotStarted(Cancelled()) if cancel.is_set() else CannotStart("worker", self._python, str(lost))
+            )
+        except BaseException:
+            self.close()
+            raise
 
     def shut_down(self) -> None:
         """Close for good, so that the traces that are still queued start no new worker."""
@@ -99,6 +111,10 @@ class WorkerClient:
 
 class _Lost(Exception):
     """The worker cannot go on. The message says why."""
+
+
+class _Outdated(_Lost):
+    """Its packages have changed since it started, or its temporary folder is gone."""
 
 
 class _Connection:
@@ -166,6 +182,8 @@ class _Connection:
                 continue
             if "fatal" in message:
                 raise _Lost(message["fatal"] or self._last_words())
+            if "outdated" in message:
+                raise _Outdated(f"the packages of {self._python} are changing; trace again when that is done")
             self._child = message.get("started")
             if "ended" in message:
                 return trace_from(request, message["ended"], message["payload"])

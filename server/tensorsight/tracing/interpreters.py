@@ -7,6 +7,8 @@ import shutil
 import sys
 from pathlib import Path
 
+from tensorsight.core.commands import Command, is_python, split_variables
+
 _PROJECT_ENVIRONMENTS = (".venv", "venv", "env", ".conda")
 _ACTIVE_ENVIRONMENTS = ("VIRTUAL_ENV", "CONDA_PREFIX")
 _EXECUTABLES = ("bin/python", "Scripts/python.exe", "python.exe")
@@ -29,3 +31,10 @@ def find_interpreter(chosen: str, root: str) -> str:
 
 def _executable_in(environment: Path) -> str | None:
     return next((str(environment / name) for name in _EXECUTABLES if (environment / name).is_file()), None)
+
+
+def interpreter_in(command: Command, directory: str) -> str | None:
+    """The Python that a command names by its path."""
+    program = next(iter(split_variables(command)[1]), "")
+    path = os.path.normpath(os.path.join(directory, program))
+    return path if is_python(program) and os.path.dirname(program) and os.path.isfile(path) else None

@@ -67,6 +67,14 @@ def pinned_arguments(file: ParsedFile) -> tuple[str, ...]:
     )
 
 
+def pinned_commands(file: ParsedFile) -> dict[str, Span]:
+    return {
+        item.argument: item.span
+        for item in directives(file.source)
+        if item.word == "command" and item.argument
+    }
+
+
 def pin(file: ParsedFile, name: str, call: str) -> Fix | None:
     node = definitions(file).get(name)
     if node is None or name in pinned_calls(file):

@@ -8,7 +8,7 @@ from tensorsight.core.trace import Trace, TraceRequest
 from tensorsight.worker.base.features import Profile, Run
 from tensorsight.worker.devices import DeviceChoice
 from tensorsight.worker.diagnosis import diagnose_call
-from tensorsight.worker.guard import Landlock, PythonGuard
+from tensorsight.worker.guard import KernelGuard, Landlock, PythonGuard
 from tensorsight.worker.hollow import HollowTensors, ParameterBudget
 from tensorsight.worker.recording.caught import CaughtErrors
 from tensorsight.worker.recording.checksums import Checksums
@@ -34,6 +34,7 @@ from tensorsight.worker.standins.loader_workers import InProcessLoaders
 from tensorsight.worker.standins.loggers import InertTrainerLoggers
 from tensorsight.worker.standins.runtime import FixedSeeds, Unattended
 from tensorsight.worker.standins.weights import MissingWeights
+from tensorsight.worker.targets.pytest_runs import PytestRuns
 
 _RECORDING: Profile = (
     Recorder,
@@ -68,6 +69,8 @@ TRACE: Profile = (
     MissingDatasets,
     MissingWeights,
     MissingImports,
+    PytestRuns,
+    KernelGuard,
     Landlock,
     PythonGuard,
     EmptyFolders,

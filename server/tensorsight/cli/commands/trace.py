@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
+import shlex
 from contextlib import suppress
 
 from tensorsight.cli import terminal
@@ -23,7 +25,7 @@ def run(options: argparse.Namespace) -> ExitStatus:
 
 
 def _trace(engine: Engine, options: argparse.Namespace) -> Outcome:
-    path, name = options.target
+    path, name, command = _target(engine, options)
     output = terminal.ProgramOutput()
 
     def announce_fixes(report: TraceReport) -> None:
@@ -31,13 +33,14 @@ def _trace(engine: Engine, options: argparse.Namespace) -> Outcome:
         if any(finding.fixes for finding in report.findings):
             terminal.tell("trying fixes ...")
 
-    terminal.tell(f"tracing {target_name(path, name)} ...")
+    terminal.tell(f"tracing {command or target_name(path, name)} ...")
     try:
         report = engine.trace(
             path,
             name,
             call=options.call,
             arguments=options.arguments,
+            command=command,
             on_output=output.write,
             on_findings=announce_fixes,
         )
@@ -50,6 +53,19 @@ def _trace(engine: Engine, options: argparse.Namespace) -> Outcome:
     return Outcome(
         in_order(report.findings), sources, (report,), shown=shown, fixable=fixable, crashes=crashes
     )
+
+
+def _target(engine: Engine, options: argparse.Namespace) -> tuple[str, str | None, str | None]:
+    """The file or folder, the name in it, and the command. A file wins over a command of the same name."""
+    here = os.getcwd()
+    if options.target is None:
+        return here, None, shlex.join(options.arguments)
+    path, name = options.target
+    word = os.path.relpath(path) if os.path.dirname(path) == here else ""
+    text = engine.settings_for(here).commands.get(word)
+    if name or text is None or os.path.isfile(path):
+        return path, name, None
+    return engine.config_folder(here), None, " ".join([text, *map(shlex.quote, options.arguments or ())])
 
 
 def _assignments(engine: Engine, report: TraceReport) -> dict[str, list[TensorView]]:

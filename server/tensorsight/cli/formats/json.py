@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING, Any
 
-from tensorsight.cli.outcome import Outcome, Sources, relative, target_name
+from tensorsight.cli.outcome import Outcome, Sources, label, relative
 from tensorsight.core.crashes import Crash
 from tensorsight.core.facts import TensorFacts
 from tensorsight.core.findings import Finding, Fix
@@ -65,10 +65,11 @@ def _fix(fix: Fix, sources: Sources) -> dict[str, Any]:
 def _trace(report: TraceReport, sources: Sources) -> dict[str, Any]:
     trace = report.trace
     return {
-        "target": target_name(report.path, report.name),
+        "target": label(report),
         "status": trace.status,
         "reason": report.reason,
         "device": trace.device,
+        "guard": trace.machine.get("guard"),
         "call": trace.call,
         "assumptions": trace.assumptions,
         "unchecked": [

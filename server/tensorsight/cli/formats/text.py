@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tensorsight.cli import drawing
-from tensorsight.cli.outcome import Outcome, Sources, counted, relative, target_name
+from tensorsight.cli.outcome import Outcome, Sources, counted, label, relative
 from tensorsight.cli.terminal import Line, paint
 from tensorsight.core.findings import Finding, Fix
 from tensorsight.core.source import Span
@@ -85,8 +85,10 @@ def _standing(fix: Fix) -> str:
 def _trace(report: TraceReport) -> Iterator[Line]:
     trace = report.trace
     headline, *details = report.summary().split("\n")
-    yield [(f"{target_name(report.path, report.name)}: {headline}", _STATUS_STYLES[trace.status])]
+    yield [(f"{label(report)}: {headline}", _STATUS_STYLES[trace.status])]
     yield from ([f"  {detail}"] for detail in details)
+    if guard := trace.machine.get("guard"):
+        yield [("  guard: ", "dim"), guard]
     if trace.call:
         yield [("  call: ", "dim"), trace.call]
     for assumption in trace.assumptions:

@@ -195,6 +195,10 @@ class Verifier:
         fresh, ran_out = self._fresh(after, revision), isinstance(new.ending, Completed | TimeLimit)
         if isinstance(old.ending, Completed | TimeLimit):
             return _Result.WORKS if ran_out and not fresh else _Result.FAILS
+        if old.failed_tests and not ran_out:
+            if set(new.failed_tests) < set(old.failed_tests) and not fresh:
+                return _Result.WORKS
+            return _Result.MOVES_ON if fresh and new.progress > old.progress else _Result.FAILS
         if revision.same_line(old.stopped_at, new.stopped_at) and not ran_out:
             # Another finding, or a missing file, still stops the run where it did.
             return _Result.FAILS if fresh or _is_why_it_stopped(finding, old) else _Result.WORKS

@@ -81,6 +81,10 @@ class Notes:
     backward: FailedBackward | None = None
     from_hollow_values: bool = False
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        # A pool pickles its worker's error, and the calls in here cannot leave their process.
+        return Notes, ()
+
 
 def notes_of(error: BaseException) -> Notes:
     notes: Notes = vars(error).setdefault("_tensorsight_notes", Notes())

@@ -77,6 +77,7 @@ class Run:
         request: TraceRequest,
         scratch: Path | None = None,
         on_stop: Callable[[Diagnosis], object] = lambda _: None,
+        shared: Path | None = None,
     ) -> None:
         self.request, self.stop = request, on_stop
         self.code = UserCode(request)
@@ -84,7 +85,7 @@ class Run:
         self.containment = Containment(self.code.sources, self._switch_off)
         self.features: dict[type[Feature], Feature] = {}
         self.function_modes: list[Any] = []
-        self._scratch = scratch
+        self._scratch, self._shared = scratch, shared
         self._removals: dict[type[Feature], ExitStack] = {}
 
     def __enter__(self) -> Run:
@@ -98,6 +99,11 @@ class Run:
     def scratch(self) -> Path:
         assert self._scratch, "this profile needs a run with a scratch folder"
         return self._scratch
+
+    @property
+    def shared(self) -> Path:
+        """The scratch folder of the trace's first process, in which those of the others lie."""
+        return self._shared or self.scratch
 
     def install(self, profile: Profile) -> None:
         for kind in profile:

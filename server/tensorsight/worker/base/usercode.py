@@ -6,6 +6,7 @@ import ast
 import linecache
 import os
 import sys
+import sysconfig
 from types import CodeType, FrameType, TracebackType
 
 from tensorsight.core.evidence import Stack
@@ -26,6 +27,8 @@ class UserCode:
         # Tensorsight, torch and Python itself may be installed inside the project.
         homes = [sys.modules[name].__path__[0] for name in ("tensorsight", "torch")]
         self._foreign = tuple(os.path.join(home, "") for home in (*homes, os.path.dirname(os.__file__)))
+        # A virtual environment in the project has scripts too, such as `torchrun`.
+        self._foreign += (os.path.join(sysconfig.get_path("scripts"), ""),)
         self._paths: dict[str, str] = {}
         self._statements: dict[str, dict[int, tuple[int, int, int, int]]] = {}
         self._adopted: set[str] = set()

@@ -6,6 +6,7 @@ This file must parse on old Pythons too, so that they get a message and not a tr
 import importlib.util
 import json
 import os
+import pathlib
 import sys
 
 HERE = os.path.dirname(os.path.abspath(__file__))
@@ -22,6 +23,15 @@ def load_package() -> None:
     spec.loader.exec_module(module)
 
 
+def join(scratch: str, kind: str, target: str, *arguments: str) -> None:
+    """Run what a process of a trace has started. Of a launcher's ranks, only the first runs."""
+    if os.environ.get("LOCAL_RANK", "0") in ("0", "-1"):
+        from tensorsight.core.commands import PythonCall
+        from tensorsight.worker.process import joining
+
+        joining.join(pathlib.Path(scratch), PythonCall((), kind, target, arguments))  # type: ignore[arg-type]
+
+
 if __name__ == "__main__":
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(HERE)]
     if sys.version_info < OLDEST_PYTHON:
@@ -29,6 +39,9 @@ if __name__ == "__main__":
         print(json.dumps({"fatal": problem.format(sys.executable, *sys.version_info)}))
         sys.exit(1)
     load_package()
-    from tensorsight.worker.process.supervisor import main
+    if sys.argv[1] == "--join":
+        join(*sys.argv[2:])
+    else:
+        from tensorsight.worker.process.supervisor import main
 
-    main(sys.argv[1:])
+        main(sys.argv[1:])

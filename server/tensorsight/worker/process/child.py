@@ -1,4 +1,4 @@
-"""The process of one trace: builds the run, runs the target, and hands in the Trace."""
+"""The first process of a trace: builds the run, runs the target, and hands in the Trace."""
 
 from __future__ import annotations
 
@@ -9,20 +9,25 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
 from tensorsight.core import codec
-from tensorsight.core.endings import Cancelled
+from tensorsight.core.endings import BeyondSandbox, Cancelled, CannotStart, Ending, NotStarted
 from tensorsight.core.trace import Trace, TraceRequest
-from tensorsight.worker import profiles
+from tensorsight.worker import profiles, sandbox
 from tensorsight.worker.base import log
-from tensorsight.worker.base.errors import Diagnosis, EndsTrace, internal_error
+from tensorsight.worker.base.errors import Diagnosis, EndsTrace, describe, internal_error
 from tensorsight.worker.base.features import Run
+from tensorsight.worker.base.scratch import JOB
 from tensorsight.worker.diagnosis import diagnose_call
-from tensorsight.worker.process import warmup
+from tensorsight.worker.process import startup, warmup
+from tensorsight.worker.process.handing_in import flush_output, hand_in, note_crash, open_crash_file
+from tensorsight.worker.process.joining import FailedProcesses
 from tensorsight.worker.process.pipes import read_lines
+from tensorsight.worker.targets.commands import prepare_command
 from tensorsight.worker.targets.running import run_target
 
 
@@ -34,21 +39,42 @@ def serve(control: int) -> NoReturn:
         orders = read_lines(control)
         if line := next(orders, None):
             job = json.loads(line)
-            scratch = Path(job["scratch"])
-            # Now, since the program or the guard may leave no way to open it.
-            crash_file = os.open(scratch / "crash", os.O_WRONLY | os.O_CREAT)
-            _Job(codec.decode(TraceRequest, job["request"]), scratch, crash_file).do(orders)
+            scratch, request = Path(job["scratch"]), codec.decode(TraceRequest, job["request"])
+            crash_file = open_crash_file(scratch)
+            if request.debug:
+                log.write_to(scratch / "log")
+            guarded = _guarded(request, scratch, sandbox.Support(*job["sandbox"]))
+            if isinstance(guarded, TraceRequest):
+                _Job(guarded, scratch, crash_file, job["sandbox"][0]).do(orders)
+            hand_in(Trace(guarded), scratch)
     except BaseException as error:
-        _note_crash(crash_file, error)
+        note_crash(crash_file, error)
     finally:
         os._exit(1)
 
 
+def _guarded(request: TraceRequest, scratch: Path, support: sandbox.Support) -> TraceRequest | Ending:
+    """The request with the guard that is in force, or why the one that it names cannot be."""
+    if request.guard == "kernel" and support.problem:
+        return CannotStart("no sandbox", "", support.problem)
+    if request.guard == "python" or support.problem:
+        return replace(request, guard="python")
+    try:
+        with log.timed("entered", "the kernel's sandbox"):
+            sandbox.enter(
+                scratch, (request.root, request.directory), support.in_memory, request.allow_network
+            )
+    except Exception as error:
+        return NotStarted(BeyondSandbox(describe(error)))
+    startup.install(scratch)
+    return replace(request, guard="kernel")
+
+
 class _Job:
-    def __init__(self, request: TraceRequest, scratch: Path, crash_file: int) -> None:
-        if request.debug:
-            log.write_to(scratch / "log")
+    def __init__(self, request: TraceRequest, scratch: Path, crash_file: int, no_sandbox: str) -> None:
+        (scratch / JOB).write_text(json.dumps(codec.encode(request)))
         self._run = Run(request, scratch, self._finish)
+        self._run.trace.machine["no sandbox"] = no_sandbox
         self._pid, self._crash_file = os.getpid(), crash_file
         self._known_modules = set(sys.modules)
         self._finishing = threading.Lock()
@@ -56,7 +82,8 @@ class _Job:
     def do(self, orders: Iterator[bytes]) -> NoReturn:
         run = self._run
         try:
-            run.install(profiles.TRACE)
+            prepare_command(run.request)
+            run.install((*profiles.TRACE, FailedProcesses))
             threading.Thread(target=self._obey, args=(orders, threading.get_ident()), daemon=True).start()
             diagnosis = diagnose_call(partial(run_target, run), run)
         except EndsTrace as error:
@@ -81,22 +108,11 @@ class _Job:
             try:
                 self._hand_in(self._run.result(diagnosis))
             except BaseException as error:
-                _note_crash(self._crash_file, error)
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):
-                stream.flush()
+                note_crash(self._crash_file, error)
+        flush_output()
         os._exit(0)
 
     def _hand_in(self, trace: Trace) -> None:
-        scratch = self._run.scratch
-        with log.timed("encoded", f"{len(trace.evidence.nodes)} nodes"):
-            text = json.dumps(codec.encode(trace), separators=(",", ":"))
         with suppress(Exception):  # they only speed up the next trace
-            warmup.leave_notes(scratch, self._known_modules)
-        (scratch / "unfinished").write_text(text)
-        os.replace(scratch / "unfinished", scratch / "trace")
-
-
-def _note_crash(file: int, error: BaseException) -> None:
-    """For when no trace can be handed in. The server then keeps the facts in the journal."""
-    os.write(file, json.dumps(codec.encode(internal_error(error))).encode())
+            warmup.leave_notes(self._run.scratch, self._known_modules)
+        hand_in(trace, self._run.scratch)

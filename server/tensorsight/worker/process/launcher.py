@@ -50,18 +50,6 @@ class Child:
         self._waiter.join()
         os.close(self._control)
 
-    def resident_bytes(self) -> int:
-        """0 where the system gives no cheap way to tell."""
-        with suppress(OSError, ValueError, IndexError):
-            if sys.platform == "linux":
-                return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf(
-                    "SC_PAGE_SIZE"
-                )
-            if os.name == "posix":
-                listing = subprocess.run(["ps", "-o", "rss=", "-p", str(self.pid)], capture_output=True)
-                return int(listing.stdout) * 1024
-        return 0
-
     def _wait(self, wait: Callable[[], int]) -> None:
         self.status = wait()
         self._callback()

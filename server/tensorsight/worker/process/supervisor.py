@@ -9,24 +9,33 @@ from __future__ import annotations
 import json
 import os
 import queue
+import shutil
 import signal
+import sys
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from tensorsight.core.files import remove_tree
 from tensorsight.core.trace import PROTOCOL
+from tensorsight.worker import sandbox
+from tensorsight.worker.base.scratch import STOP, has_unfinished_work, process_folders
 from tensorsight.worker.process import warmup
-from tensorsight.worker.process.launcher import Child, Launcher
+from tensorsight.worker.process.launcher import CAN_FORK, Child, Launcher
+from tensorsight.worker.process.memory import bytes_used
 from tensorsight.worker.process.pipes import read_lines, take_standard_streams
 
 _POLL_SECONDS = 0.02
 # How long a child gets to hand in what it has recorded, once told to stop.
 _GRACE_SECONDS = 5
 _START_SECONDS = 120
+# A trace stops before its files leave less than this of the room that there was.
+_SHARE_OF_DISK_LEFT = 0.1
+_NO_FORK = sandbox.Support("it needs a worker that forks")
 
 
 def main(arguments: list[str]) -> None:
@@ -51,12 +60,14 @@ def main(arguments: list[str]) -> None:
 class _Supervisor:
     def __init__(self, folder: Path, incoming: int, outgoing: int) -> None:
         self._folder = folder
-        self._outgoing = outgoing
+        self._incoming, self._outgoing = incoming, outgoing
         self._inbox: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._launcher = Launcher(private=(incoming, outgoing))
-        threading.Thread(target=self._listen, args=(read_lines(incoming),), daemon=True).start()
 
     def run(self) -> None:
+        self._sandbox = sandbox.support(self._folder) if CAN_FORK or sys.platform != "linux" else _NO_FORK
+        threading.Thread(target=self._listen, args=(read_lines(self._incoming),), daemon=True).start()
+        packages = warmup.state_of_packages()
         if problem := warmup.import_torch():
             self._send({"fatal": problem})
             return
@@ -65,6 +76,9 @@ class _Supervisor:
             message = self._next(None)
             if message.get("protocol", PROTOCOL) != PROTOCOL:
                 self._send({"fatal": "the server and the worker are of different releases"})
+                return
+            if "request" in message and (packages != warmup.state_of_packages() or not self._folder.exists()):
+                self._send({"outdated": True})
                 return
             if "request" in message:
                 self._trace(message)
@@ -95,7 +109,8 @@ class _Supervisor:
     def _trace(self, message: dict[str, Any]) -> None:
         scratch = Path(tempfile.mkdtemp(dir=self._folder))
         began = time.monotonic()
-        child = self._launcher.start({"request": message["request"], "scratch": str(scratch)})
+        job = {"request": message["request"], "scratch": str(scratch), "sandbox": self._sandbox}
+        child = self._launcher.start(job)
         try:
             self._send({"started": child.pid})
             child.when_done(lambda: self._inbox.put({}))
@@ -105,8 +120,8 @@ class _Supervisor:
         payload = _read(scratch / "trace")
         ending: dict[str, Any] = {"stopped": stopped, "status": child.status, "bytes": len(payload)}
         ending["seconds"] = time.monotonic() - began
-        for name in ("log", "journal", "fault", "crash"):
-            ending[name] = _read(scratch / name).decode("utf-8", "replace")
+        ending |= _account(scratch, "log")
+        ending["others"] = [_account(folder, "trace") for folder in process_folders(scratch)]
         self._send({"ended": ending}, payload)
         warmup.learn_from(scratch)
         remove_tree(scratch)
@@ -115,19 +130,46 @@ class _Supervisor:
     def _watch(self, child: Child, scratch: Path, timeout: float, memory_limit: float) -> str | None:
         """Wait for the child, and say why it had to be stopped, if it had."""
         deadline, stopped, begun = time.monotonic() + timeout + _START_SECONDS, None, False
+        least_room = _free_bytes(scratch) * _SHARE_OF_DISK_LEFT
         while child.status is None:
             if "cancel" in self._next(_POLL_SECONDS):
                 return "cancelled"
+            if child.status is not None:
+                break
             # A spare may still be importing torch, which is not the program's time.
             if not (begun or stopped) and (begun := (scratch / "journal").exists()):
                 deadline = time.monotonic() + timeout
-            late, memory = time.monotonic() > deadline, child.resident_bytes()
-            if stopped and (late or memory > 1.25 * memory_limit):
+            memory = bytes_used(child.pid, memory_limit) + sandbox.bytes_in_memory(child.pid, scratch)
+            limits = {"time": time.monotonic() > deadline, "memory": memory > memory_limit}
+            limits["disk"] = _free_bytes(scratch) < least_room
+            if stopped and (limits["time"] or memory > 1.25 * memory_limit):
                 break
-            if not stopped and (late or memory > memory_limit):
-                stopped, deadline = "time" if late else "memory", time.monotonic() + _GRACE_SECONDS
+            if not stopped and (stopped := next((name for name, is_hit in limits.items() if is_hit), None)):
+                _stop_others(scratch)
+                deadline = time.monotonic() + _GRACE_SECONDS
                 child.ask_to_stop()
         return stopped
+
+
+def _stop_others(scratch: Path) -> None:
+    """They go first, since they end with the first process."""
+    deadline = time.monotonic() + _GRACE_SECONDS / 2
+    with suppress(OSError):
+        (scratch / STOP).touch()
+        while has_unfinished_work(scratch) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+
+
+def _free_bytes(folder: Path) -> int:
+    return shutil.disk_usage(folder).free if folder.exists() else 0
+
+
+def _account(folder: Path, *more: str) -> dict[str, Any]:
+    """What one process has left, and when."""
+    files = {
+        name: _read(folder / name).decode("utf-8", "replace") for name in ("journal", "fault", "crash", *more)
+    }
+    return {**files, "time": folder.stat().st_mtime if folder.exists() else 0}
 
 
 def _read(path: Path) -> bytes:

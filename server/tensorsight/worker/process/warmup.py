@@ -18,6 +18,7 @@ from tensorsight.worker.base import SAFE_CUDA_CHECK, instrument
 OLDEST_TORCH = (2, 4)
 # The parent has no guard and must stay safe to fork, so it imports only libraries known to be inert.
 INERT_LIBRARIES = frozenset({"numpy", "pandas", "scipy", "sklearn", "PIL", "einops", "tqdm", "torchvision"})
+_PACKAGE_FOLDERS = [folder for folder in sys.path if folder.endswith("-packages")]
 
 
 def import_torch() -> str | None:
@@ -43,6 +44,11 @@ def import_torch() -> str | None:
     gc.freeze()
     gc.enable()
     return None
+
+
+def state_of_packages() -> list[int | None]:
+    """Installing or removing a package changes the time of its folder."""
+    return [os.stat(folder).st_mtime_ns if os.path.isdir(folder) else None for folder in _PACKAGE_FOLDERS]
 
 
 def leave_notes(scratch: Path, known_modules: set[str]) -> None:

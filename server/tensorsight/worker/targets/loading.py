@@ -49,6 +49,11 @@ def script_module(request: TraceRequest) -> ModuleType:
     return module
 
 
+def put_first_on_path(folder: str) -> None:
+    sys.path.insert(0, folder)
+    _forget_shadowed(folder)
+
+
 class LazyModules(Feature):
     """Each of the user's files runs only what is needed of it."""
 

@@ -13,6 +13,7 @@ from tensorsight.worker.base.errors import CannotTrace
 from tensorsight.worker.base.features import Run
 from tensorsight.worker.recording.recorder import Recorder
 from tensorsight.worker.targets.calling import run_call
+from tensorsight.worker.targets.commands import run_command
 from tensorsight.worker.targets.idle_files import nothing_ran
 from tensorsight.worker.targets.loading import load_definitions, script_module
 from tensorsight.worker.targets.scope import Scope
@@ -29,7 +30,9 @@ def run_target(run: Run) -> None:
     os.chdir(request.directory)
     sys.argv = [request.path, *request.arguments]
     device = "cpu" if run.trace.device == "cpu" else "cuda"
-    if request.call:
+    if request.command:
+        run_command(run)
+    elif request.call:
         run.trace.call = request.call
         run_call(request.call, Scope(load_definitions(run)), run, device)
     elif request.name is not None:

@@ -6,14 +6,11 @@ import os
 from collections.abc import Iterator
 from functools import partial
 from types import BuiltinFunctionType
-from typing import Any
 
-from tensorsight.worker.base.patches import REMOVED, Patch, derive, rebind, replace, set_variable, wrap
-from tensorsight.worker.guard import calls
-from tensorsight.worker.guard.calls import Call, PathArgument
-from tensorsight.worker.guard.network import NetworkPolicy
-from tensorsight.worker.guard.overlay import Overlay
-from tensorsight.worker.guard.processes import ProcessPolicy
+from tensorsight.worker.base.patches import REMOVED, Patch, derive, rebind, replace, wrap
+from tensorsight.worker.guard.python import calls, native
+from tensorsight.worker.guard.python.calls import Call, PathArgument
+from tensorsight.worker.guard.python.overlay import Overlay
 
 _READ, _READ_LINK = PathArgument("read"), PathArgument("read", follow=False)
 # The target, its handler, and where it is absent.
@@ -45,20 +42,6 @@ _FILE_FUNCTIONS: list[tuple[str, Call, str]] = [
     ("os:lchown", PathArgument("change", follow=False), "win32"),
     ("os:lchmod lchflags", PathArgument("change", follow=False), "win32 linux"),
 ]
-# Position 1 follows `self`.
-_NATIVE_FILE_FUNCTIONS: dict[str, Call] = {
-    "torch._C:PyTorchFileWriter.__init__": PathArgument("overwrite", 1),
-    "torch._C:PyTorchFileReader.__init__": PathArgument("read", 1),
-    "torch._C:ScriptModule.save _save_for_mobile": PathArgument("overwrite", 1, "filename"),
-    "torch._C:ScriptFunction.save": PathArgument("overwrite", 1, "filename"),
-    "torch._C:import_ir_module": PathArgument("read", 1),
-    "torch:from_file": calls.map_file,
-    "torch:UntypedStorage.from_file": calls.map_file,
-    "sqlite3:connect": calls.connect_database,
-    "sqlite3.dbapi2:connect": calls.connect_database,
-    "safetensors:serialize_file": PathArgument("overwrite", 1, "filename"),
-    "safetensors:safe_open": PathArgument("read", 0, "filename"),
-}
 _PATH_TESTS = {"exists": _READ, "isdir": _READ, "isfile": _READ, "lexists": _READ_LINK, "islink": _READ_LINK}
 _EARLY_REFERENCES = {
     "io:": "",
@@ -82,37 +65,9 @@ def of_files(overlay: Overlay) -> Iterator[Patch]:
     for name, test in _PATH_TESTS.items():
         if isinstance(getattr(os.path, name), BuiltinFunctionType):
             yield wrap(f"os:path.{name}", partial(test, overlay), reason)
-    for target, call in _NATIVE_FILE_FUNCTIONS.items():
-        yield wrap(
-            target, partial(call, overlay), "it opens files from native code, which no audit hook sees"
-        )
+    yield from native.patches(overlay)
     for target, absent in _EARLY_REFERENCES.items():
         yield rebind(target, "it took its own reference when it was imported", absent)
     yield replace(
         "_winapi:CopyFile2", REMOVED, "`shutil` then copies through `open`", "linux darwin python<3.12"
     )
-
-
-def of_sockets(policy: NetworkPolicy) -> Iterator[Patch]:
-    reason = "it would look a host name up before its audit event"
-    yield wrap("socket:socket.connect connect_ex", partial(_after_check, policy.check_peer), reason)
-    yield wrap("socket:socket.sendto", partial(_after_check, policy.check_datagram), reason)
-    yield wrap("socket:socket.listen", partial(_after_check, policy.check_listen), "it has no audit event")
-
-
-def of_processes(policy: ProcessPolicy) -> Iterator[Patch]:
-    yield wrap("os:fork", policy.fork, "a trace may signal its own forks", "win32")
-    yield wrap(
-        "_posixsubprocess:fork_exec",
-        lambda _original, command, *_: policy.refuse_command(command),
-        "multiprocessing's `spawn` starts Python through it, with no audit event",
-        "win32",
-    )
-    reason = "joblib (scikit-learn's `n_jobs`) then starts no Python"
-    yield set_variable("JOBLIB_MULTIPROCESSING", "0", reason)
-    yield replace("joblib._parallel_backends:mp", None, reason)
-
-
-def _after_check(check: Call, original: Call, /, *args: Any) -> Any:
-    check(*args)
-    return original(*args)

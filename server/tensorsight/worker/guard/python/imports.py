@@ -10,7 +10,7 @@ from importlib.util import spec_from_file_location
 from types import CodeType
 
 from tensorsight.worker.base.import_hooks import Finder
-from tensorsight.worker.guard.view import View
+from tensorsight.worker.guard.python.view import View
 
 
 class _Loader(SourceFileLoader):

@@ -12,11 +12,9 @@ from io import FileIO
 from os import chmod, listdir, lstat, mkdir, readlink, replace, rmdir, symlink, unlink, utime
 from shutil import copyfileobj
 
+from tensorsight.worker.guard.common import check_copy
+from tensorsight.worker.guard.python.view import DELETED, Place, View, is_within, mode_of, os_error
 from tensorsight.worker.guard.refusals import Refusals
-from tensorsight.worker.guard.view import DELETED, Place, View, is_within, mode_of, os_error
-
-COPY_LIMIT = 1 << 30
-"""The most bytes that one change may copy, so that moving a data set cannot fill the disk."""
 
 
 class Overlay:
@@ -104,7 +102,7 @@ class Overlay:
                 places += [self.view.child(place, name) for name in self.view.names(place)]
             elif not place.mirrored:
                 size += status.st_size
-                self._check_size(root.path, size)
+                check_copy(self._refusals, root.path, size)
         for place in places:
             self.writable(place)
         self._hide(root)
@@ -122,7 +120,7 @@ class Overlay:
             symlink(readlink(path), mirror)
         elif stat.S_ISREG(status.st_mode):
             if keep_content:
-                self._check_size(path, status.st_size)
+                check_copy(self._refusals, path, status.st_size)
                 with FileIO(path) as original, FileIO(mirror, "w") as copy:
                     copyfileobj(original, copy)
             else:
@@ -131,11 +129,6 @@ class Overlay:
             chmod(mirror, stat.S_IMODE(status.st_mode))
         else:
             raise self._refusals.refuse(f"changing {path}", "a trace cannot copy a pipe, socket or device")
-
-    def _check_size(self, path: str, size: int) -> None:
-        if size > COPY_LIMIT:
-            reason = f"a trace changes only copies, and this is over {COPY_LIMIT >> 30} GiB"
-            raise self._refusals.refuse(f"changing {path}", reason)
 
 
 def _make_folders(location: str) -> None:

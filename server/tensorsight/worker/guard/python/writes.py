@@ -1,42 +1,23 @@
-"""The audit hook: it applies the policies, and refuses writes that got past the patches."""
+"""Refuses the writes that got past the patches, by their audit events."""
 
 from __future__ import annotations
 
 import os
-import sys
-from collections.abc import Callable
 from typing import Any
 
-from tensorsight.worker.guard.calls import WRITE_FLAGS, database_file
-from tensorsight.worker.guard.network import NetworkPolicy
-from tensorsight.worker.guard.processes import ProcessPolicy
+from tensorsight.worker.guard.common import WRITE_FLAGS, Checks
+from tensorsight.worker.guard.python.calls import database_file
+from tensorsight.worker.guard.python.view import View, is_within
 from tensorsight.worker.guard.refusals import Refusals
-from tensorsight.worker.guard.view import View, is_within
-
-# For each event, the position of its command.
-_COMMAND_EVENTS = {
-    "subprocess.Popen": 1,
-    "os.system": 0,
-    "os.exec": 1,
-    "os.posix_spawn": 1,
-    "os.spawn": 2,
-    "os.startfile": 0,
-    "pty.spawn": 0,
-    "_winapi.CreateProcess": 1,
-}
 
 
-def install(
-    view: View, refusals: Refusals, network: NetworkPolicy, processes: ProcessPolicy
-) -> Callable[[], None]:
-    """Returns what switches the hook off, since Python never removes one."""
-
+def checks(view: View, refusals: Refusals) -> Checks:
     def write(path: Any, dir_fd: int | None = None, *, follow: bool = True) -> None:
         if isinstance(path, int) and os.name != "posix":
             return
         place = view.find_real(path, None if dir_fd == -1 else dir_fd, follow=follow)
         if not place.direct:
-            reason = "this way of writing cannot be sent to the trace's copy of the files"
+            reason = "the Python guard cannot redirect this way of writing. The kernel's sandbox on Linux can"
             raise refusals.refuse(f"changing {place.path}", reason)
 
     def entry(path: Any, dir_fd: int | None = None) -> None:
@@ -60,10 +41,7 @@ def install(
         if path is not None and not os.fsdecode(database).endswith("?immutable=1"):
             write(path)
 
-    def command_at(position: int) -> Callable[..., None]:
-        return lambda *args: processes.refuse_command(args[position])
-
-    checks: dict[str, Callable[..., None]] = {
+    return {
         "open": open_path,
         "os.mkdir": lambda path, _mode, dir_fd: entry(path, dir_fd),
         "os.remove": entry,
@@ -79,23 +57,4 @@ def install(
         "os.setxattr": lambda path, *_: metadata(path),
         "os.removexattr": lambda path, *_: metadata(path),
         "sqlite3.connect": connect_database,
-        "socket.bind": network.check_bind,
-        "socket.connect": network.check_peer,
-        "socket.sendmsg": network.check_peer,
-        "socket.sendto": network.check_peer,
-        "socket.getaddrinfo": network.check_address_of,
-        "socket.gethostbyname": network.check_address_of,
-        "socket.gethostbyaddr": network.check_lookup,
-        "socket.getnameinfo": network.check_lookup,
-        "os.kill": processes.check_signal,
-        "os.killpg": processes.check_signal,
-        **{event: command_at(position) for event, position in _COMMAND_EVENTS.items()},
     }
-
-    def hook(event: str, args: tuple[Any, ...]) -> None:
-        # This runs for every `id()` and frame access, so other events must cost one look-up.
-        if event in checks:
-            checks[event](*args)
-
-    sys.addaudithook(hook)
-    return checks.clear

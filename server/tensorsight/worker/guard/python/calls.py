@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import quote, unquote
 
-from tensorsight.worker.guard.listing import Listing
-from tensorsight.worker.guard.overlay import COPY_LIMIT, Overlay
-from tensorsight.worker.guard.view import mode_of, os_error
+from tensorsight.worker.guard.common import WRITE_FLAGS, is_too_large_to_copy
+from tensorsight.worker.guard.python.listing import Listing
+from tensorsight.worker.guard.python.overlay import Overlay
+from tensorsight.worker.guard.python.view import mode_of, os_error
 
 Call = Callable[..., Any]
-WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _PATH_TYPES = (str, bytes, os.PathLike)
 
 
@@ -210,7 +210,7 @@ def connect_database(overlay: Overlay, original: Call, /, database: Any, *args: 
     place = overlay.view.find(path)
     query = os.fsdecode(database).partition("?")[2] if kwargs.get("uri") else ""
     is_real = not (place.direct or place.mirrored or place.hidden) and mode_of(place.path)
-    if is_real and os.stat(place.path).st_size > COPY_LIMIT:
+    if is_real and is_too_large_to_copy(os.stat(place.path).st_size):
         location, query = place.path, "immutable=1"
     else:
         for suffix in ("-wal", "-journal") if is_real else ():

@@ -9,7 +9,7 @@ import sys
 from contextlib import ExitStack
 from functools import cache
 
-from tensorsight.worker.base.features import Feature
+from tensorsight.worker.base.features import Feature, Run
 
 # The numbers of the kernel's interface, the same on every architecture that torch runs on.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -30,15 +30,19 @@ _TRUNCATE_VERSION, _NETWORK_VERSION, _SIGNAL_VERSION = 3, 4, 6
 class Landlock(Feature):
     """The kernel never takes it back. It holds only the threads that start after it."""
 
+    @staticmethod
+    def applies(run: Run) -> bool:
+        return run.request.guard != "kernel"
+
     def start(self, on_removal: ExitStack) -> None:
-        scratch, allowed = str(self.run.scratch), self.run.request.allow_network
-        self.enforced = kernel_support() and _confine(scratch, allow_network=allowed)
+        scratch, allowed = str(self.run.shared), self.run.request.allow_network
+        self.enforced = has_landlock() and _confine(scratch, allow_network=allowed)
         # What it holds here: nothing, the files, or the network too.
         reach = "network" if _version() >= _NETWORK_VERSION else "files"
         self.run.trace.machine["landlock"] = reach if self.enforced else ""
 
 
-def kernel_support() -> bool:
+def has_landlock() -> bool:
     """Whether this system can hold native code and child processes to the guard's rules for files."""
     return _version() >= _OLDEST_VERSION
 

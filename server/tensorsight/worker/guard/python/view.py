@@ -2,7 +2,7 @@
 
 The overlay folder mirrors absolute paths. A file in it stands in for the real one, and a name in a
 mirrored folder's `DELETED` subfolder hides the real entry and all beneath it. All of that is on
-disk, so forked processes share it. This module only looks; `overlay` makes the changes.
+disk, so all of a trace's processes share it. This module only looks; `overlay` makes the changes.
 """
 
 from __future__ import annotations
@@ -67,8 +67,11 @@ class View:
         self.scratch = scratch
         self._overlay = overlay
         self._direct = {scratch, *DEVICE_FOLDERS}
-        # Shared with forks, so that a change in one process expires the folder cache of all.
-        self._version = mmap.mmap(-1, len(_UNCHANGED))
+        # Shared, so that a change in one process expires the folder cache of all.
+        with open(os.path.join(scratch, "version"), "a+b") as file:
+            file.write(_UNCHANGED)
+            file.flush()
+            self._version = mmap.mmap(file.fileno(), len(_UNCHANGED))
         self._cache: tuple[bytes, dict[str, Place]] = (_UNCHANGED, {})
 
     @property

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from os import scandir
 from typing import Any
 
-from tensorsight.worker.guard.view import DELETED, Place, View
+from tensorsight.worker.guard.python.view import DELETED, Place, View
 
 
 @dataclass(frozen=True, repr=False)
