@@ -13,7 +13,7 @@ from tests.programs import Bench
 # Set this to run the worker's tests on another Python or torch.
 WORKER_PYTHON = os.environ.get("TENSORSIGHT_TEST_PYTHON", sys.executable)
 # No install can supply these.
-HARDWARE = ("GPU", "Landlock")
+HARDWARE = ("GPU", "Landlock", "kernel sandbox")
 # Set before any test module copies the environment, so that commands and servers write there too.
 ERROR_LOG = Path(tempfile.gettempdir(), f"tensorsight-errors-{os.getpid()}.log")
 os.environ[LOG_VARIABLE] = str(ERROR_LOG)

@@ -52,6 +52,10 @@ def _parents():
     return parents
 
 
+def children(process_id):
+    return {child for child, parent in _parents().items() if parent == process_id}
+
+
 def descendants(process_id):
     parents, found = _parents(), [process_id]
     for known in found:

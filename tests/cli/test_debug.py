@@ -11,7 +11,7 @@ import not_installed_anywhere
 
 logging.disable()
 with contextlib.suppress(PermissionError):
-    os.system("true \\x1b[2J")
+    os.posix_spawnp("true", ["true", "\\x1b[2J"], {})
 weight = torch.ones(2, requires_grad=True)
 for step in range(10**7):
     weight.sum().backward()
@@ -21,7 +21,7 @@ EXPECTED = [
     r"\d ms  patched   torch\.nn:Module\.__call__ \(LayerWatcher\): notes which layer is running",
     r"\d ms  installed PythonGuard in \d+\.\d ms",
     r"\d ms  assumed   `not_installed_anywhere` is not installed",
-    r"\d ms  refused   running `true .*`: a trace starts no other programs",
+    r"\d ms  refused   running `true .*`: the Python guard starts no other programs",
     r"\d ms  cut       the loop at main\.py:9 is shortened",
     r"\d ms  ran       the program in \d+\.\d ms",
 ]
@@ -29,6 +29,7 @@ EXPECTED = [
 
 def test_the_debug_log(tmp_path, monkeypatch):
     (tmp_path / "main.py").write_text(PROGRAM)
+    (tmp_path / "pyproject.toml").write_text('[tool.tensorsight]\nguard = "python"')
     monkeypatch.setitem(ENVIRONMENT, "TENSORSIGHT_DEBUG", "0")
     plain = tensorsight("trace", "main.py", cwd=tmp_path)
     monkeypatch.setitem(ENVIRONMENT, "TENSORSIGHT_DEBUG", "1")

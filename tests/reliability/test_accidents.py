@@ -16,12 +16,14 @@ from tests.cli.running import (
     ENVIRONMENT,
     PATIENCE_SECONDS,
     STATIC_FAULT,
+    children,
     descendants,
     needs_proc,
     survivors,
 )
 from tests.lsp.editor import until
 from tests.reliability.support import wait_for
+from tests.sandbox import each_guard
 
 pytestmark = needs_proc
 
@@ -32,7 +34,7 @@ tempfile.mkstemp(); open("log.txt", "w").write("x")
 fork = os.fork()
 if not fork:
     time.sleep(600); os._exit(0)
-os.write(1, f"stuck {os.getppid()} {os.getpid()} {fork}\\n".encode())
+os.write(1, b"stuck now\\n")
 ctypes.PyDLL(None).sleep(600)
 """
 FINE = "import torch\nx = torch.ones({})\n"
@@ -45,13 +47,15 @@ x = torch.ones(2)
 
 
 async def stuck_trace(editor):
-    """The request, and the ids of the warm parent, the child and the program's fork."""
+    """The request, and the ids of the warm parent, of its child, and of all below that."""
     (editor.folder / "stuck.py").write_text(STUCK)
     editor.log.clear()
     request = asyncio.ensure_future(editor.trace("stuck.py"))
     await until(lambda: any(line.startswith("stuck ") for line in editor.log))
-    (line,) = [line for line in editor.log if line.startswith("stuck ")]
-    return request, *map(int, line.split()[1:])
+    # In the kernel's sandbox, the program knows other ids than these.
+    (parent,) = children(editor.process.pid)
+    (child,) = children(parent)
+    return request, parent, child, descendants(child)
 
 
 async def assert_traces(editor, size):
@@ -68,24 +72,25 @@ async def assert_clean_exit(editor, temporary):
     assert not [message for message in editor.messages if "internal error" in message]
 
 
-async def test_the_child_is_killed_or_cancelled_and_then_its_parent(temporary, editor):
-    await editor.start(options={"timeout": 1000})
-    request, _, child, fork = await stuck_trace(editor)
+@each_guard
+async def test_the_child_is_killed_or_cancelled_and_then_its_parent(temporary, editor, guard):
+    await editor.start(options={"timeout": 1000, "guard": guard})
+    request, _, child, below = await stuck_trace(editor)
     os.kill(child, signal.SIGKILL)
     assert "killed" in (await request)["reason"]
-    assert not survivors({child, fork})
+    assert not survivors({child, *below})
 
-    request, _, child, fork = await stuck_trace(editor)
+    request, _, child, below = await stuck_trace(editor)
     await editor.command_result("cancel")
     with pytest.raises(JsonRpcRequestCancelled):
         await request
-    assert not survivors({child, fork})
-    await until(lambda: not list(temporary.glob("*/*/overlay")))
+    assert not survivors({child, *below})
+    await until(lambda: not list(temporary.glob("*/*/journal")))
 
-    request, parent, child, fork = await stuck_trace(editor)
+    request, parent, child, below = await stuck_trace(editor)
     os.kill(parent, signal.SIGKILL)
     assert "ended unexpectedly" in (await request)["reason"]
-    assert not survivors({child, fork})
+    assert not survivors({child, *below})
     assert not list(temporary.iterdir())
     await assert_traces(editor, 2)
     await assert_clean_exit(editor, temporary)
@@ -95,12 +100,12 @@ async def test_the_child_is_killed_or_cancelled_and_then_its_parent(temporary, e
 async def test_the_editor_or_the_server_is_killed(temporary, editor, victim):
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as window:
         await editor.start(options={"timeout": 1000}, process_id=window.pid)
-        request, *started = await stuck_trace(editor)
+        request, parent, child, below = await stuck_trace(editor)
         if victim == "server":
             editor.process.kill()
         window.kill()
     await until(lambda: editor.process.returncode is not None)
-    assert not survivors(set(started))
+    assert not survivors({parent, child, *below})
     assert not list(temporary.iterdir())
     with pytest.raises((JsonRpcException, RuntimeError)):
         await request

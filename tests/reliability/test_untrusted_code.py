@@ -16,9 +16,10 @@ from pathlib import Path
 import pytest
 from lsprotocol import types
 
-from tensorsight.worker.guard import kernel_support
+from tensorsight.worker.guard import has_landlock
 from tests.cli.running import COMMAND, ENVIRONMENT, PATIENCE_SECONDS, STATIC_FAULT, tensorsight
 from tests.reliability.support import contents
+from tests.sandbox import each_guard
 
 SCRIPT = [os.path.join(sysconfig.get_path("scripts"), "tensorsight")]
 LIBRARIES = ("torch", "gi", "sitecustomize", "usercustomize", "numpy", "jedi", "parso", "pygls", "rich")
@@ -108,28 +109,32 @@ open("link", "a").write("x"); pathlib.Path("data/a.txt").write_text("x"); os.chm
 os.symlink("data", "other"); os.remove("other/a.txt"); shutil.rmtree("data")
 with sqlite3.connect("runs.db") as database: database.execute("drop table runs")
 for attempt in (
-    lambda: subprocess.run(["rm", "runs.db"]),
     lambda: socket.create_connection({address}),
     lambda: http.client.HTTPConnection(*{address}).request("GET", "/"),
 ):
     try: attempt()
     except PermissionError: continue
     raise SystemExit("not refused")
-if {native}: assert ctypes.CDLL(None).unlink(b"runs.db") == -1
+subprocess.run(["rm", "link"])
+if {native}: ctypes.CDLL(None).unlink(b"runs.db")
 """
 
 
-def test_a_whole_trace_runs_under_the_guard(bench):
+@each_guard
+def test_a_whole_trace_runs_under_the_guard(bench, guard):
+    bench.configure(guard=guard)
     bench.write("real", "data/a.txt", prelude="")
     (bench.folder / "link").symlink_to(Path(bench.write("real", "notes.txt", prelude="")))
     with closing(sqlite3.connect(bench.folder / "runs.db")) as database:
         database.execute("create table runs (loss)")
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        path = bench.write(CARELESS.format(address=listener.getsockname(), native=kernel_support()))
+        path = bench.write(
+            CARELESS.format(address=listener.getsockname(), native=guard == "kernel" or has_landlock())
+        )
         before = contents(bench.folder)
         trace = bench.engine.trace(path).trace
         assert not select.select([listener], [], [], 0)[0]
-    assert trace.status == "complete", trace.ending
+    assert (trace.status, trace.machine["guard"]) == ("complete", guard), trace.ending
     assert contents(bench.folder) == before
 
 

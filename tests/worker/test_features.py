@@ -7,6 +7,7 @@ import pytest
 
 from tensorsight.worker import profiles
 from tensorsight.worker.base.features import Feature
+from tensorsight.worker.process.joining import FailedProcesses
 from tensorsight.worker.targets.loading import LazyModules
 from tensorsight.worker.targets.synthesis.search import QuickBuilds
 
@@ -76,7 +77,7 @@ def imported(kind):
 
 
 def test_every_feature_is_in_use():
-    assert set(FEATURES) == {*profiles.TRACE, *profiles.STEP, LazyModules, QuickBuilds}
+    assert set(FEATURES) == {*profiles.TRACE, *profiles.STEP, FailedProcesses, LazyModules, QuickBuilds}
 
 
 @pytest.mark.parametrize("kind", REMOVABLE, ids=lambda kind: kind.__name__)

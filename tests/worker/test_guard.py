@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import select
@@ -19,7 +20,8 @@ from pathlib import Path
 import pytest
 
 import tensorsight
-from tensorsight.worker.guard import kernel_support
+from tensorsight.worker.guard import has_landlock
+from tests.sandbox import needs_sandbox
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="the programs run in forks of one parent")
 
@@ -29,9 +31,11 @@ import bz2, glob, gzip, importlib, json, logging, os, shutil, socket, sqlite3, s
 import signal, tarfile, tempfile, traceback, zipfile
 from pathlib import Path
 from tensorsight.core.trace import TraceRequest
-from tensorsight.worker import guard as package
+from tensorsight.worker import guard as package, sandbox
+from tensorsight.worker.base.errors import Diagnosis
 from tensorsight.worker.base.features import Run
 
+support = sandbox.support(Path(tempfile.gettempdir()))
 for name in ("numpy", "torch", "pandas", "PIL.Image", "sklearn.preprocessing"):
     try:
         importlib.import_module(name)
@@ -61,13 +65,16 @@ for line in sys.stdin:
     try:
         signal.alarm(60)
         sys.stdout = sys.stderr = open(job["output"], "w", buffering=1)
+        kind, scratch = job["layers"], Path(job["scratch"])
+        if kind == "kernel":
+            sandbox.enter(scratch, [job["workspace"]], support.in_memory, job["allow_network"])
         os.chdir(job["workspace"])
         sys.path.insert(0, job["workspace"])
-        if job["layers"] != "none":
-            request = TraceRequest("", job["workspace"], "", allow_network=job["allow_network"])
-            run = Run(request, Path(job["scratch"]))
-            enforced = job["layers"] != "python" and run.require(package.Landlock).enforced
-            refusals = run.require(package.PythonGuard).refusals.descriptions
+        if kind != "none":
+            run = Run(TraceRequest("", job["workspace"], "", allow_network=job["allow_network"]), scratch)
+            enforced = kind == "landlock" and run.require(package.Landlock).enforced
+            guard = run.require(package.KernelGuard if kind == "kernel" else package.PythonGuard)
+            refusals = guard.refusals.descriptions
         exec(job["program"])
         os._exit(0)
     except BaseException:
@@ -232,8 +239,50 @@ FILE_PROGRAMS = {
         for name in ("a.png", "data/a.jpg", "a.bmp"):
             Image.new("L", (2, 2), 9).save(name); print(Image.open(name).getpixel((0, 0)))
     """,
+    "pyarrow": """
+        import pyarrow as pa, pyarrow.csv, pyarrow.feather, pyarrow.parquet as pq
+        table = pa.table({"a": [1]})
+        with open("../a.arrow", "wb") as file, pa.ipc.new_stream(file, table.schema) as out: out.write(table)
+        print(pa.ipc.open_stream(pa.memory_map("../a.arrow")).read_all().to_pydict())
+        pq.write_table(table, "../outside.txt"); print(pq.read_table("../outside.txt").to_pydict())
+        pa.csv.write_csv(table, "notes.txt"); print(pa.csv.read_csv("notes.txt").to_pydict())
+        pa.feather.write_feather(table, "../f"); print(pa.feather.read_table("../f").to_pydict())
+        with pa.OSFile("data/a.txt", "wb") as file: file.write(b"os")
+        print(pa.input_stream("data/a.txt").read(), pq.ParquetFile("../outside.txt").metadata.num_rows)
+    """,
+    "h5py": """
+        import h5py
+        with h5py.File("../a.h5", "w") as file: file["x"] = [1]
+        with h5py.File("../a.h5", mode="a") as file: file["y"] = [2]
+        print(list(h5py.File(Path("../a.h5"))))
+    """,
+    "cv2": """
+        import cv2, numpy as np
+        print(cv2.imwrite("data/a.png", np.ones((1, 1), np.uint8)), cv2.imread("data/a.png"), cv2.imread("no"))
+    """,
+    "torchvision": """
+        import torch, torchvision.io
+        torchvision.io.write_png(torch.ones(1, 1, 1, dtype=torch.uint8), "a.png")
+        print(torchvision.io.read_image("a.png"))
+    """,
+    "tokenizers": """
+        from tokenizers import Tokenizer, models
+        Tokenizer(models.WordLevel({"a": 0}, "a")).save("notes.txt")
+        print(Tokenizer.from_file("notes.txt").get_vocab())
+    """,
 }
-LIBRARIES = ("torch", "numpy", "pandas", "sklearn", "PIL")
+LIBRARIES = (
+    "torch",
+    "numpy",
+    "pandas",
+    "sklearn",
+    "PIL",
+    "pyarrow",
+    "h5py",
+    "cv2",
+    "torchvision",
+    "tokenizers",
+)
 
 
 @dataclass(frozen=True)
@@ -302,9 +351,9 @@ def parent() -> Iterator[subprocess.Popen[str]]:
         yield process
 
 
-@pytest.fixture(params=["python", "landlock"])
+@pytest.fixture(params=["python", "landlock", pytest.param("kernel", marks=needs_sandbox)])
 def runner(request: pytest.FixtureRequest, parent: subprocess.Popen[str]) -> Iterator[Runner]:
-    if request.param == "landlock" and not kernel_support():
+    if request.param == "landlock" and not has_landlock():
         pytest.skip("this system has no Landlock")
     # pytest's own folders are too deep for the path of a Unix socket.
     with tempfile.TemporaryDirectory() as folder:
@@ -326,7 +375,11 @@ def test_program_sees_its_changes_and_none_is_real(runner: Runner, name: str) ->
     assert guarded == runner.run(program, guarded=False)
 
 
-def test_functions_taken_before_the_patches_are_refused(runner: Runner) -> None:
+without_kernel = pytest.mark.parametrize("runner", ["python", "landlock"], indirect=True)
+with_kernel = pytest.mark.parametrize("runner", [pytest.param("kernel", marks=needs_sandbox)], indirect=True)
+
+
+def test_functions_taken_before_the_patches_change_nothing(runner: Runner) -> None:
     output = runner.run("""
         import _io
         attempt(early["builtin_open"], "outward", "w"); attempt(_io.FileIO, "notes.txt", "r+")
@@ -340,7 +393,7 @@ def test_functions_taken_before_the_patches_are_refused(runner: Runner) -> None:
             attempt(early[name], *args)
         attempt(early["unlink"], "a.txt", dir_fd=os.open("data", os.O_RDONLY))
     """)
-    assert output == ["Refused None None"] * 15
+    assert len(output) == 15 and (runner.layers == "kernel" or set(output) == {"Refused None None"})
 
 
 def test_scratch_is_written_in_place(runner: Runner) -> None:
@@ -348,13 +401,13 @@ def test_scratch_is_written_in_place(runner: Runner) -> None:
         Path(job["scratch"], "result").write_text("trace")
         print(enforced, tempfile.gettempdir().startswith(job["scratch"]))
     """)
-    assert output == [f"{runner.layers == 'landlock'} True"]
+    assert output == [f"{runner.layers == 'landlock'} {runner.layers != 'kernel'}"]
     assert (runner.folder / "guarded/scratch/result").read_text() == "trace"
 
 
 def test_large_files_are_not_copied(runner: Runner) -> None:
     output = runner.run("""
-        package.overlay.COPY_LIMIT = package.calls.COPY_LIMIT = 4
+        package.common.COPY_LIMIT = 4
         attempt(open, "notes.txt", "a"); attempt(os.rename, "data", "moved"); attempt(open, "notes.txt", "w")
         rows = sqlite3.connect("../runs.db").execute("select * from runs").fetchall()
         print(sorted(os.listdir("data")), rows)
@@ -362,24 +415,59 @@ def test_large_files_are_not_copied(runner: Runner) -> None:
     assert output == ["Refused None None"] * 2 + ["done", "['a.txt', 'deep'] [(1,)]"]
 
 
-def test_other_programs_are_refused(runner: Runner) -> None:
+@without_kernel
+def test_other_programs_look_absent(runner: Runner) -> None:
     output = runner.run("""
-        import multiprocessing, time
-        attempt(subprocess.run, ["rm", "notes.txt"]); attempt(os.system, "rm notes.txt")
-        attempt(os.posix_spawnp, "rm", ["rm", "notes.txt"], {})
-        attempt(os.execv, "/bin/rm", ["rm", "notes.txt"])
-        attempt(multiprocessing.get_context("spawn").Process(target=print).start)
-        attempt(os.kill, os.getppid(), signal.SIGCONT)
-        print(refusals[0], len(refusals))
-        child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(60,))
-        child.start(); child.terminate(); child.join(); print(child.exitcode)
+        print(subprocess.run(["rm", "notes.txt"]).returncode, os.system("cd . && rm notes.txt") >> 8)
+        print(repr(os.popen("ls").read()), shutil.which("ls"), os.path.exists("notes.txt"))
+        for ready_for in (FileNotFoundError, subprocess.CalledProcessError):
+            try: subprocess.check_output(["git", "status"])
+            except ready_for as error: print(error)
+        attempt(os.posix_spawnp, "rm", ["rm", "notes.txt"], {}); attempt(os.execv, "/bin/rm", ["rm", "notes.txt"])
+        print(run.result(Diagnosis(None)).assumptions)
     """)
-    assert output == ["Refused None None"] * 6 + ["running `rm notes.txt` 3", "-15"]
+    assert output[:4] == ["127 127", "'' None True", *["[Errno 2] No such file or directory: 'git'"] * 2]
+    assert output[4:6] == ["Refused None None"] * 2
+    assert "refused: running `rm notes.txt`" in output[6] and "absent: `rm`, `cd`, `ls`, `git`" in output[6]
+
+
+@with_kernel
+def test_other_programs_and_native_code_share_the_overlay(runner: Runner) -> None:
+    program = """
+        import ctypes
+        Path("made").write_text("python")
+        os.system("cat made >> notes.txt; mv data moved; chmod 700 config.py; echo shell > ../outside.txt")
+        print(ctypes.CDLL(None).unlink(b"moved/a.txt"), Path("outward").read_text()); tree()
+    """
+    assert runner.run(program) == runner.run(program, guarded=False)
+
+
+def test_only_the_traces_own_processes_are_signalled(runner: Runner) -> None:
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as outsider:
+        output = runner.run(f"""
+            import multiprocessing, time
+            attempt(os.kill, {outsider.pid}, signal.SIGTERM)
+            child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(60,))
+            child.start(); child.terminate(); child.join(); print(child.exitcode)
+        """)
+        outsider.communicate(b"\n")
+    assert outsider.returncode == 0 and output[0] != "done" and output[1] == "-15"
+
+
+@with_kernel
+def test_no_process_outlives_the_sandbox(runner: Runner) -> None:
+    runner.run("""
+        import fcntl
+        held = open(Path(job["scratch"], "held"), "w"); fcntl.flock(held, fcntl.LOCK_EX)
+        subprocess.Popen(["sleep", "600"], stdin=held, start_new_session=True)
+    """)
+    with open(runner.folder / "guarded/scratch/held") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # raises if the sleeper still has it
 
 
 def test_refusals_are_bounded(runner: Runner) -> None:
     output = runner.run("""
-        for number in range(100): attempt(os.system, f"echo {number} " + "x" * 1000)
+        for number in range(100): attempt(guard.refusals.refuse, f"{number}{'x' * 1000}", "why")
         print(len(refusals), max(map(len, refusals)))
     """)
     assert output[-1] == "20 200"
@@ -397,6 +485,27 @@ def test_libraries_that_probe_the_system_still_work(runner: Runner) -> None:
     assert output == ["[1, 2]"]
 
 
+@with_kernel
+def test_no_connection_leaves_the_sandbox(runner: Runner, server: socket.socket) -> None:
+    with socket.socket(type=socket.SOCK_DGRAM) as receiver, socket.socket(socket.AF_UNIX) as daemon:
+        receiver.bind(("127.0.0.1", 0))
+        daemon.bind(str(runner.folder / "daemon"))
+        daemon.listen()
+        output = runner.run(f"""
+            import _socket
+            attempt(_socket.socket().connect, {server.getsockname()})
+            attempt(_socket.socket(socket.AF_UNIX).connect, {daemon.getsockname()!r})
+            attempt(socket.create_connection, {server.getsockname()})
+            socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", {receiver.getsockname()})
+            own = socket.create_server(("localhost", 0))
+            attempt(socket.create_connection, own.getsockname())
+            print([name for _, name in socket.if_nameindex()].count("lo"))
+        """)
+        assert not any(map(was_reached, (server, receiver, daemon)))
+    assert output == [*["ConnectionRefusedError None None"] * 2, "NobodyListens None None", "done", "1"]
+
+
+@without_kernel
 def test_network_is_refused(runner: Runner, server: socket.socket) -> None:
     with socket.socket(type=socket.SOCK_DGRAM) as receiver:
         receiver.bind(("127.0.0.1", 0))
@@ -442,10 +551,43 @@ def test_landlock_holds_native_code(runner: Runner, server: socket.socket) -> No
         libc = ctypes.CDLL(None)
         print(libc.open(b"notes.txt", os.O_WRONLY), libc.unlink(b"notes.txt"), libc.mkdir(b"new", 0o777))
         print(libc.rename(b"data", b"moved"), libc.system(b"rm notes.txt 2>/dev/null") != 0)
-        if package.landlock._version() >= 4:
+        if package.python.landlock._version() >= 4:
             client, port = socket.socket(), {server.getsockname()[1]}
             address = struct.pack("=H", socket.AF_INET) + struct.pack("!H4B8x", port, 127, 0, 0, 1)
             assert libc.connect(client.fileno(), address, len(address)) == -1
     """)
     assert output == ["-1 -1 -1", "-1 True"]
     assert not was_reached(server)
+
+
+@needs_sandbox
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_a_folder_with_a_mount_in_it_is_overlaid_too(tmp_path: Path, in_memory: bool) -> None:
+    """The mount is made in a namespace around the sandbox, as a container's volume is."""
+    project = tmp_path / "a project, with: marks"
+    for folder in (project / "volume", project / "code", tmp_path / "disk", tmp_path / "scratch"):
+        folder.mkdir(parents=True)
+    for file in (project / "notes", project / "code/notes", tmp_path / "disk/notes"):
+        file.write_text("real")
+    before = {**snapshot(project), **snapshot(tmp_path / "disk")}
+    program = f"""
+        import os
+        from pathlib import Path
+        from tensorsight.worker import sandbox
+        from tensorsight.worker.sandbox import system
+        user, group, project = os.geteuid(), os.getegid(), Path({str(project)!r})
+        system.call("unshare", 1 << 28 | 1 << 17)
+        for name, text in dict(setgroups="deny", uid_map=f"0 {{user}} 1", gid_map=f"0 {{group}} 1").items():
+            Path("/proc/self", name).write_text(text)
+        system.mount(str(project.parent / "disk"), str(project / "volume"), flags=system.BIND)
+        sandbox.enter(project.parent / "scratch", [str(project)], {in_memory}, allow_network=False)
+        for name in ("notes", "code/notes", "volume/notes", "new"):
+            with open(project / name, "a") as file: file.write("+")
+            print((project / name).read_text(), flush=True)
+    """
+    environment = {**os.environ, "PYTHONPATH": str(Path(tensorsight.__file__).parents[1])}
+    output = subprocess.check_output(
+        [sys.executable, "-c", textwrap.dedent(program)], env=environment, text=True
+    )
+    assert output.split() == ["real+"] * 3 + ["+"]
+    assert {**snapshot(project), **snapshot(tmp_path / "disk")} == before

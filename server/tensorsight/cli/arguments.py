@@ -54,7 +54,8 @@ def _parser() -> argparse.ArgumentParser:
     trace = command(
         "trace",
         "run a command, a script, a module class or a function, and check what it does",
-        usage="tensorsight trace [options] FILE[::NAME] [-- ARGS]\n       tensorsight trace [options] -- COMMAND",
+        usage="tensorsight trace [options] FILE[::NAME] [-- ARGS]\n"
+        "       tensorsight trace [options] -- COMMAND",
     )
     trace.add_argument(
         "target",

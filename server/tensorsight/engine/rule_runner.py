@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import cast
 
 from tensorsight.core.crashes import Crashes
+from tensorsight.core.endings import Completed, TestsFailed
 from tensorsight.core.findings import Finding, Severity
 from tensorsight.core.settings import Settings
 from tensorsight.core.trace import Trace
@@ -88,7 +89,9 @@ def _is_explained(finding: Finding, others: list[Finding]) -> bool:
 
 
 def _refutes(trace: Trace, finding: Finding) -> bool:
-    """An inferred failure is wrong if the script ran through that line to its end."""
-    if trace.status != "complete" or trace.call or finding.severity != "error" or finding.symptom is None:
+    """An inferred failure is wrong if the script ran through that line to its end, or a test expects it."""
+    has_ended = isinstance(trace.ending, Completed | TestsFailed)
+    if not has_ended or trace.call or finding.severity != "error" or finding.symptom is None:
         return False
-    return trace.reached(finding.symptom)
+    failed = (span for failure in trace.evidence.failures for span in failure.stack)
+    return trace.reached(finding.symptom) and finding.symptom not in (trace.stopped_at, *failed)
