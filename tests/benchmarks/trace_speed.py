@@ -24,6 +24,7 @@ from tests.lsp.editor import Editor, until
 
 PROGRAMS = sorted((ROOT / "tests/corpus/cases").glob("*/fixed"))
 OPEN_FILES, EDITS, TRACES = 50, 2000, 100
+EDITING_SECONDS = 0.2
 BUSY = "import torch\nprint('begun', flush=True)\nx = torch.ones(8)\nwhile True:\n    x = x * 1\n"
 
 
@@ -127,7 +128,24 @@ async def memory(editor, _count):
     ]
 
 
-PARTS = {"speed": speed, "hovers": hovers, "memory": memory}
+async def sandbox(editor, count):
+    costs = []
+    for program in random.Random(0).sample(PROGRAMS, min(count, len(PROGRAMS))):
+        times = {"python": [], "kernel": []}
+        for guard in times:
+            folder = shutil.copytree(program, editor.folder / guard / program.parent.name)
+            (folder / "pyproject.toml").write_text(f'[tool.tensorsight]\nguard = "{guard}"')
+        for guard in times:
+            name = f"{guard}/{program.parent.name}/main.py"
+            assert (await editor.trace(name))["guard"] == guard
+            for _ in range(3):
+                await asyncio.sleep(EDITING_SECONDS)
+                times[guard].append(await seconds_to(lambda name=name: editor.trace(name)))
+        costs.append(min(times["kernel"]) / min(times["python"]))
+    return [report("re-trace: kernel's sandbox / Python guard (median)", statistics.median(costs), 1.1)]
+
+
+PARTS = {"speed": speed, "sandbox": sandbox, "hovers": hovers, "memory": memory}
 
 
 async def main():

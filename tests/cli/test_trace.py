@@ -91,3 +91,16 @@ def test_a_signal_ends_the_trace_and_its_processes(tmp_path, number):
     assert (process.returncode, rest) == (128 + number, "")
     assert started
     assert not survivors(started)
+
+
+def test_a_command_follows_the_dashes_or_has_a_name(tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.tensorsight.commands]\nfit = "python -m job"')
+    (tmp_path / "job.py").write_text("import sys, torch\ny = torch.ones(2) @ torch.ones(int(sys.argv[1]))")
+    typed = tensorsight("trace", "--guard", "python", "--", "python", "-m", "job", "2", cwd=tmp_path)
+    assert typed.returncode == 0 and typed.stdout.startswith("python -m job 2: traced on")
+    assert "guard: python" in typed.stdout
+    named = tensorsight("trace", "fit", "--format", "json", "--", "3", cwd=tmp_path)
+    assert (named.returncode, json.loads(named.stdout)["traces"][0]["target"]) == (1, "python -m job 3")
+    for arguments in ([], ["--"], ["--call", "f()", "--", "python"]):
+        refused = tensorsight("trace", *arguments, cwd=tmp_path)
+        assert refused.returncode == 2 and "needs a FILE" in refused.stderr

@@ -199,3 +199,19 @@ async def test_the_editor_turns_the_debug_log_on_and_off(traced):
         traced.protocol.notify("tensorsight/debug", {"enabled": enabled})
         await traced.trace("a.py")
         assert any("patched   torch.nn:Module.__call__" in entry for entry in traced.log) == enabled
+
+
+async def test_a_command_is_offered_and_traced_with_unsaved_text(editor):
+    (editor.folder / "pyproject.toml").write_text('[tool.tensorsight.commands]\nwide = "python -m a 7"')
+    await editor.start()
+    editor.save("a.py", "")
+    editor.write(
+        "a.py", "import sys, torch\nx = torch.ones(int(sys.argv[1]))\n# tensorsight: command python a.py 5\n"
+    )
+    named, pinned = await editor.lenses("a.py")
+    assert (named.title, pinned.title) == ("Trace wide", "Trace python a.py 5")
+    for lens, shape in ((pinned, "[5]"), (named, "[7]")):
+        assert (await editor.command_result("trace", *lens.arguments))["status"] == "complete"
+        assert shape in await hover_text(editor, "a.py", 1)
+    assert (await editor.command_result("retrace"))["status"] == "complete"
+    assert all("no findings" in lens.title for lens in await editor.lenses("a.py"))

@@ -188,7 +188,12 @@ def test_an_error_after_an_absent_program_says_what_would_help(bench):
 
 @needs_sandbox
 def test_files_that_the_sandbox_cannot_copy_get_the_python_guard(bench):
-    code = "import errno, os\ntorch.ones(1)\nif os.getppid() == 0:\n    raise OSError(errno.EOVERFLOW, os.strerror(errno.EOVERFLOW))"
+    code = """
+        import errno, os
+        torch.ones(1)
+        if os.getppid() == 0:  # only in the sandbox
+            raise OSError(errno.EOVERFLOW, os.strerror(errno.EOVERFLOW))
+    """
     trace = bench.trace(code).trace
     assert (trace.status, trace.machine["guard"]) == ("complete", "python")
 

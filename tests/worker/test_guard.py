@@ -258,7 +258,8 @@ FILE_PROGRAMS = {
     """,
     "cv2": """
         import cv2, numpy as np
-        print(cv2.imwrite("data/a.png", np.ones((1, 1), np.uint8)), cv2.imread("data/a.png"), cv2.imread("no"))
+        print(cv2.imwrite("data/a.png", np.ones((1, 1), np.uint8)))
+        print(cv2.imread("data/a.png"), cv2.imread("no"))
     """,
     "torchvision": """
         import torch, torchvision.io
@@ -423,7 +424,8 @@ def test_other_programs_look_absent(runner: Runner) -> None:
         for ready_for in (FileNotFoundError, subprocess.CalledProcessError):
             try: subprocess.check_output(["git", "status"])
             except ready_for as error: print(error)
-        attempt(os.posix_spawnp, "rm", ["rm", "notes.txt"], {}); attempt(os.execv, "/bin/rm", ["rm", "notes.txt"])
+        attempt(os.posix_spawnp, "rm", ["rm", "notes.txt"], {})
+        attempt(os.execv, "/bin/rm", ["rm", "notes.txt"])
         print(run.result(Diagnosis(None)).assumptions)
     """)
     assert output[:4] == ["127 127", "'' None True", *["[Errno 2] No such file or directory: 'git'"] * 2]

@@ -45,7 +45,7 @@ def serve(control: int) -> NoReturn:
                 log.write_to(scratch / "log")
             guarded = _guarded(request, scratch, sandbox.Support(*job["sandbox"]))
             if isinstance(guarded, TraceRequest):
-                _Job(guarded, scratch, crash_file, job["sandbox"][0]).do(orders)
+                _Job(guarded, scratch, crash_file, job["sandbox"][0], control).do(orders)
             hand_in(Trace(guarded), scratch)
     except BaseException as error:
         note_crash(crash_file, error)
@@ -71,11 +71,13 @@ def _guarded(request: TraceRequest, scratch: Path, support: sandbox.Support) -> 
 
 
 class _Job:
-    def __init__(self, request: TraceRequest, scratch: Path, crash_file: int, no_sandbox: str) -> None:
+    def __init__(
+        self, request: TraceRequest, scratch: Path, crash_file: int, no_sandbox: str, control: int
+    ) -> None:
         (scratch / JOB).write_text(json.dumps(codec.encode(request)))
         self._run = Run(request, scratch, self._finish)
         self._run.trace.machine["no sandbox"] = no_sandbox
-        self._pid, self._crash_file = os.getpid(), crash_file
+        self._pid, self._crash_file, self._control = os.getpid(), crash_file, control
         self._known_modules = set(sys.modules)
         self._finishing = threading.Lock()
 
@@ -116,3 +118,6 @@ class _Job:
         with suppress(Exception):  # they only speed up the next trace
             warmup.leave_notes(self._run.scratch, self._known_modules)
         hand_in(trace, self._run.scratch)
+        flush_output()
+        with suppress(OSError):  # a spare has a pipe, and the program may have closed either
+            os.write(self._control, b"\n")

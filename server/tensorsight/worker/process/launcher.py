@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -19,15 +20,23 @@ CAN_FORK = sys.platform == "linux" and not os.environ.get("TENSORSIGHT_NO_FORK")
 
 
 class Child:
-    """A process that leads its own group. It reads its job, and then the order to stop, from `control`."""
+    """A process that leads its own group. It reads its job, and then the order to stop, from `control`.
 
-    def __init__(self, pid: int, control: int, wait: Callable[[], int]) -> None:
+    If that is a socket, it answers once its trace is handed in, since the system is slow to clear it away.
+    """
+
+    def __init__(self, pid: int, control: int | socket.socket, wait: Callable[[], int]) -> None:
         self.pid = pid
         self.status: int | None = None
-        self._control = control
+        self.is_done = False
+        self._socket = control if isinstance(control, socket.socket) else None
+        self._control = control if isinstance(control, int) else control.fileno()
         self._callback: Callable[[], None] = lambda: None
-        self._waiter = threading.Thread(target=self._wait, args=(wait,), daemon=True)
-        self._waiter.start()
+        self._waiters = [threading.Thread(target=self._wait, args=(wait,), daemon=True)]
+        if self._socket:
+            self._waiters.append(threading.Thread(target=self._await_answer, daemon=True))
+        for waiter in self._waiters:
+            waiter.start()
 
     def tell(self, message: dict[str, Any]) -> None:
         with suppress(OSError), open(self._control, "wb", closefd=False) as pipe:
@@ -47,12 +56,27 @@ class Child:
         if self.status is None:
             with suppress(OSError):
                 os.kill(self.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
-        self._waiter.join()
-        os.close(self._control)
+
+    def wait(self) -> None:
+        self._waiters[0].join()
+
+    def close(self) -> None:
+        self.kill()
+        if self._socket:
+            self._socket.shutdown(socket.SHUT_RDWR)
+        for waiter in self._waiters:
+            waiter.join()
+        self._socket.close() if self._socket else os.close(self._control)
 
     def _wait(self, wait: Callable[[], int]) -> None:
-        self.status = wait()
+        self.status, self.is_done = wait(), True
         self._callback()
+
+    def _await_answer(self) -> None:
+        with suppress(OSError):
+            if os.read(self._control, 1):
+                self.is_done = True
+                self._callback()
 
 
 class Launcher:
@@ -64,7 +88,7 @@ class Launcher:
 
     def prepare(self) -> None:
         if self._spare and self._spare.status is not None:
-            self._spare.kill()
+            self._spare.close()
             self._spare = None
         if not CAN_FORK and self._spare is None:
             self._spare = _spawn()
@@ -77,23 +101,24 @@ class Launcher:
 
     def close(self) -> None:
         if self._spare:
-            self._spare.kill()
+            self._spare.close()
 
     def _fork(self) -> Child:
         from tensorsight.worker.process.child import serve
 
-        reading, writing = os.pipe()
+        ours, theirs = socket.socketpair()
         with warnings.catch_warnings():
             # The only other thread is blocked in a plain read, and holds no lock.
             warnings.simplefilter("ignore", DeprecationWarning)
             pid = os.fork()
         if pid == 0:
             os.setsid()
-            for descriptor in (writing, *self._private):
+            ours.close()
+            for descriptor in self._private:
                 os.close(descriptor)
-            serve(reading)
-        os.close(reading)
-        return Child(pid, writing, lambda: os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+            serve(theirs.detach())
+        theirs.close()
+        return Child(pid, ours, lambda: os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 
 
 def _spawn() -> Child:

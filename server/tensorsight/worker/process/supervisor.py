@@ -115,26 +115,36 @@ class _Supervisor:
             self._send({"started": child.pid})
             child.when_done(lambda: self._inbox.put({}))
             stopped = self._watch(child, scratch, message["timeout"], message["memory_limit"] * 2**20)
-        finally:
             child.kill()
-        payload = _read(scratch / "trace")
-        ending: dict[str, Any] = {"stopped": stopped, "status": child.status, "bytes": len(payload)}
-        ending["seconds"] = time.monotonic() - began
-        ending |= _account(scratch, "log")
-        ending["others"] = [_account(folder, "trace") for folder in process_folders(scratch)]
-        self._send({"ended": ending}, payload)
+            if not child.is_done:
+                child.wait()
+            self._answer(
+                scratch, {"stopped": stopped, "status": child.status, "seconds": time.monotonic() - began}
+            )
+        finally:
+            child.close()
         warmup.learn_from(scratch)
         remove_tree(scratch)
         self._launcher.prepare()
+
+    def _answer(self, scratch: Path, ending: dict[str, Any]) -> None:
+        payload, others = (
+            _read(scratch / "trace"),
+            [_account(item, "trace") for item in process_folders(scratch)],
+        )
+        self._send(
+            {"ended": {**ending, **_account(scratch, "log"), "others": others, "bytes": len(payload)}},
+            payload,
+        )
 
     def _watch(self, child: Child, scratch: Path, timeout: float, memory_limit: float) -> str | None:
         """Wait for the child, and say why it had to be stopped, if it had."""
         deadline, stopped, begun = time.monotonic() + timeout + _START_SECONDS, None, False
         least_room = _free_bytes(scratch) * _SHARE_OF_DISK_LEFT
-        while child.status is None:
+        while not child.is_done:
             if "cancel" in self._next(_POLL_SECONDS):
                 return "cancelled"
-            if child.status is not None:
+            if child.is_done:
                 break
             # A spare may still be importing torch, which is not the program's time.
             if not (begun or stopped) and (begun := (scratch / "journal").exists()):

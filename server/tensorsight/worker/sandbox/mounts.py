@@ -99,13 +99,19 @@ class Root:
             os.mkdir(target)
             if _SYSTEM.fullmatch(path):
                 self._show(path)
-            elif path != "/proc" and os.access(path, os.X_OK):
+            elif path != "/proc" and os.access(path, os.X_OK) and not self._is_empty(path):
                 self._mirror(path)
         elif stat.S_ISREG(status.st_mode) and status.st_size <= _LARGEST_COPY:
             shutil.copy2(path, target)
         elif stat.S_ISREG(status.st_mode):
             Path(target).touch()
             self._show(path)
+
+    def _is_empty(self, path: str) -> bool:
+        if self._mounts.get(path) == "autofs" or not os.access(path, os.R_OK):
+            return False
+        with os.scandir(path) as entries:
+            return next(entries, None) is None
 
     def _show(self, path: str) -> None:
         system.bind_read_only(path, self.path + path)

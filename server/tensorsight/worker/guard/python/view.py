@@ -22,6 +22,9 @@ DELETED = ".tensorsight-deleted"
 DEVICE_FOLDERS = ("/dev", "/proc/self", "/proc/thread-self")
 _WINDOWS = os.name == "nt"
 _WINDOWS_DEVICES = "\\\\.\\"
+# Without this before it, a path has 260 characters at most, and a folder's has fewer.
+_WINDOWS_LONG = "\\\\?\\"
+_LONGEST_ON_WINDOWS = 200
 _MOST_LINKS = 40
 _UNCHANGED = bytes(8)
 
@@ -87,7 +90,8 @@ class View:
         if _WINDOWS:
             drive, rest = os.path.splitdrive(path)
             path = os.sep + drive.replace(":", "%3A").replace(os.sep, "%5C") + rest
-        return (self._overlay + path).rstrip(os.sep)
+        location = (self._overlay + path).rstrip(os.sep)
+        return _WINDOWS_LONG + location if _WINDOWS and len(location) > _LONGEST_ON_WINDOWS else location
 
     def apparent(self, location: str) -> str:
         """The path by which the program knows a real location."""
@@ -179,7 +183,7 @@ class View:
         if place.path.startswith("/proc/") and not place.path.endswith(("/cwd", "/root")):
             return None
         location = self.location(place)
-        return readlink(location).removeprefix("\\\\?\\") if stat.S_ISLNK(mode_of(location)) else None
+        return readlink(location).removeprefix(_WINDOWS_LONG) if stat.S_ISLNK(mode_of(location)) else None
 
 
 def _absolute(path: Any, dir_fd: int | None, translate: Callable[[str], str]) -> str:
@@ -187,7 +191,7 @@ def _absolute(path: Any, dir_fd: int | None, translate: Callable[[str], str]) ->
     if not text:
         raise os_error(errno.ENOENT, text)
     if _WINDOWS:
-        return translate(os.path.abspath(text))
+        return translate(os.path.abspath(text).removeprefix(_WINDOWS_LONG))
     if text.startswith(os.sep):
         return text
     return os.path.join(translate(getcwd() if dir_fd is None else descriptor_location(dir_fd)), text)
