@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorsight import __version__
-from tensorsight.core.settings import DEVICES, SEVERITIES, Settings
+from tensorsight.core.settings import DEVICES, GUARDS, SEVERITIES, Settings
 
 MANIFEST = Path(__file__).resolve().parents[1] / "package.json"
 
@@ -18,10 +18,12 @@ _SCHEMA_BY_TYPE: dict[type, dict[str, Any]] = {
     int: {"type": "number", "minimum": 0},
     float: {"type": "number", "minimum": 0},
     tuple: {"type": "array", "items": {"type": "string"}},
-    dict: {"type": "object", "additionalProperties": {"type": "string", "enum": SEVERITIES}},
+    dict: {"type": "object", "additionalProperties": {"type": "string"}},
 }
 _REFINEMENTS: dict[str, dict[str, Any]] = {
     "device": {"enum": DEVICES},
+    "guard": {"enum": GUARDS},
+    "severity": {"additionalProperties": {"type": "string", "enum": SEVERITIES}},
     # A path belongs to one machine, so Settings Sync must leave it alone.
     "python": {"scope": "machine-overridable"},
 }
