@@ -8,6 +8,9 @@ from tensorsight.core.trace import Trace, TraceRequest
 from tensorsight.worker.base.features import Profile, Run
 from tensorsight.worker.devices import DeviceChoice
 from tensorsight.worker.diagnosis import diagnose_call
+from tensorsight.worker.diagnosis.hard_exits import HardExits
+from tensorsight.worker.diagnosis.operands import OperandsAtRaise
+from tensorsight.worker.diagnosis.swallowed import SwallowedErrors
 from tensorsight.worker.guard import Landlock, PythonGuard
 from tensorsight.worker.hollow import HollowTensors, ParameterBudget
 from tensorsight.worker.recording.checksums import Checksums
@@ -27,10 +30,16 @@ from tensorsight.worker.simulation import SimulatedCuda
 from tensorsight.worker.standins.datasets import MissingDatasets
 from tensorsight.worker.standins.distributed import SingleRank
 from tensorsight.worker.standins.empty_folders import EmptyFolders
+from tensorsight.worker.standins.hf_datasets.fingerprints import PlainFingerprints
+from tensorsight.worker.standins.hf_datasets.maps import SampledMaps
+from tensorsight.worker.standins.hf_datasets.processes import InProcessShards
+from tensorsight.worker.standins.hub import NoHubKernels, OfflineHub
 from tensorsight.worker.standins.imports import MissingImports
+from tensorsight.worker.standins.launchers import InProcessLaunchers
 from tensorsight.worker.standins.loader_workers import InProcessLoaders
 from tensorsight.worker.standins.loggers import InertTrainerLoggers
 from tensorsight.worker.standins.runtime import CompilerPaused, EagerMode, FixedSeeds, Unattended
+from tensorsight.worker.standins.sharding import LoneShard
 from tensorsight.worker.standins.weights import MissingWeights
 
 _RECORDING: Profile = (
@@ -41,6 +50,7 @@ _RECORDING: Profile = (
     OptimizerWatcher,
     LoaderWatcher,
     FunctionWatcher,
+    OperandsAtRaise,
 )
 
 # For a process of its own, since Landlock cannot be removed.
@@ -54,15 +64,24 @@ TRACE: Profile = (
     Coverage,
     Checksums,
     Journal,
+    SwallowedErrors,
+    HardExits,
     EagerMode,
     FixedSeeds,
     Unattended,
     SingleRank,
+    InProcessLaunchers,
+    LoneShard,
     InProcessLoaders,
     ShortLoops,
     ShortTrainers,
     InertTrainerLoggers,
     MissingDatasets,
+    PlainFingerprints,
+    InProcessShards,
+    SampledMaps,
+    OfflineHub,
+    NoHubKernels,
     MissingWeights,
     MissingImports,
     Landlock,

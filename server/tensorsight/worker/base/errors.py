@@ -74,12 +74,13 @@ class FailedBackward(NamedTuple):
 
 @dataclass
 class Notes:
-    """`suspects` are those that are known without a replay."""
+    """`suspects` are those that are known without a replay. `outlived` if more torch code ran after it."""
 
     attempt: Attempt | None = None
     suspects: tuple[Suspect, ...] = ()
     backward: FailedBackward | None = None
     from_hollow_values: bool = False
+    outlived: bool = False
 
 
 def notes_of(error: BaseException) -> Notes:

@@ -8,8 +8,12 @@ from tensorsight.core.endings import Completed, InternalError, NothingRan
 from tensorsight.worker.base import compat, log
 from tensorsight.worker.base.errors import Diagnosis, EndsTrace
 from tensorsight.worker.base.features import Run
-from tensorsight.worker.diagnosis.exceptions import explain
+from tensorsight.worker.diagnosis import chains
+from tensorsight.worker.diagnosis.exceptions import exits_at_end, explain
+from tensorsight.worker.diagnosis.swallowed import SwallowedErrors
 from tensorsight.worker.recording.recorder import Recorder
+
+_LONGEST_CHAIN = 16
 
 
 def diagnose_call(
@@ -21,17 +25,43 @@ def diagnose_call(
         with log.timed("ran", "the program"), compat.modes_set_to(compat.active_modes()):
             action()
     except (caught, EndsTrace) as error:
-        return diagnose(error, run)
-    return Diagnosis(Completed())
+        found = diagnose(error, run)
+        if isinstance(error, SystemExit) and not error.__context__ and exits_at_end(error, run.code):
+            return _of_swallowed(run, has_failed=not chains.is_success(error)) or found
+        if isinstance(found.ending, NothingRan):
+            return _of_swallowed(run, has_failed=False) or found
+        return found
+    return _of_swallowed(run, has_failed=False) or Diagnosis(Completed())
 
 
 def diagnose(error: BaseException, run: Run) -> Diagnosis:
-    """The outermost feature that may have caused the error has the last word."""
+    """Of this error, or of the one behind it. It may be asked at any time after the raise."""
     with log.timed("diagnosed", type(error).__name__), run.require(Recorder).muting():
-        found = explain(error, run, run.request.guessed)
-        if not isinstance(found.ending, Completed | NothingRan | InternalError):
-            for feature in reversed(run.features.values()):
-                with run.containment.around(type(feature).__name__):
-                    if other := feature.reconsider(error, found):
-                        return other
+        return _of_chain(error, run, _LONGEST_CHAIN)
+
+
+def _of_chain(error: BaseException, run: Run, links: int) -> Diagnosis:
+    found = _of_one(error, run)
+    cause = chains.cause_of(error, run.code) if links and error.__traceback__ else None
+    if cause is None:
         return found
+    with chains.as_if_uncaught(cause.error, error):
+        earlier = _of_chain(cause.error, run, links - 1)
+    return earlier if chains.says_more(cause, earlier, error, found, run.code) else found
+
+
+def _of_one(error: BaseException, run: Run) -> Diagnosis:
+    """The outermost feature that may have caused the error has the last word."""
+    found = explain(error, run, run.request.guessed)
+    if not isinstance(found.ending, Completed | NothingRan | InternalError):
+        for feature in reversed(run.features.values()):
+            with run.containment.around(type(feature).__name__):
+                if other := feature.reconsider(error, found):
+                    return other
+    return found
+
+
+def _of_swallowed(run: Run, has_failed: bool) -> Diagnosis | None:
+    swallowed = run.find(SwallowedErrors)
+    error = swallowed.fatal_error(has_failed) if swallowed else None
+    return None if error is None else diagnose(error, run)

@@ -44,6 +44,7 @@ _ENVIRONMENT = tuple(os.path.join(_TORCH_FOLDER, part) for part in _ABOUT_THE_MA
 _TENSOR_METHODS = tuple(
     os.path.join(_TORCH_FOLDER, name) for name in ("_tensor.py", "_compile", "_jit_internal")
 )
+_HUB_OFFLINE = ("OfflineModeIsEnabled", "LocalEntryNotFoundError")
 _LONGEST_MESSAGE = 600
 _NOT_CALLS = (Marker.FUNCTION, Marker.OPTIMIZER, Marker.COLLATE, Marker.LOAD_STATE_DICT)
 _NOT_REPLAYED = ("backward", "grad", *_NOT_CALLS)
@@ -77,7 +78,11 @@ def explain(error: BaseException, run: Run, all_guessed: bool) -> Diagnosis:
         return Diagnosis(
             endings.DataMissing(refused, model_class(code)) if refusal.of_network else refused, stack
         )
-    if isinstance(error, FileNotFoundError) or ErrorText.DATASET_NOT_FOUND.found_in(error):
+    if (
+        isinstance(error, FileNotFoundError)
+        or ErrorText.DATASET_NOT_FOUND.found_in(error)
+        or _is_uncached(error)
+    ):
         return Diagnosis(endings.DataMissing(raised, model_class(code)), stack)
     if isinstance(error, ImportError):
         return Diagnosis(unless_started(endings.ImportFailed(raised, sys.executable)), stack)
@@ -171,13 +176,17 @@ def _is_from_torch(error: Exception, code: UserCode) -> bool:
     return bool(below) and below[-1].startswith(_TORCH_FOLDER) and not isinstance(error, StopIteration)
 
 
-def _exited(error: SystemExit, stack: Stack, code: UserCode) -> Diagnosis:
+def exits_at_end(error: SystemExit, code: UserCode) -> bool:
+    """Whether each of the user's frames stood on its last line."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     own = [frame.f_code for frame in reversed(frames) if frame.f_code.co_filename in code.sources]
-    at_end = all(
-        _is_last(span, lines) for span, lines in zip(stack, (c.co_lines() for c in own), strict=False)
-    )
-    if error.code in (None, 0) and at_end:
+    places = zip(code.stack_of(error.__traceback__), own, strict=False)
+    return all(_is_last(span, function.co_lines()) for span, function in places)
+
+
+def _exited(error: SystemExit, stack: Stack, code: UserCode) -> Diagnosis:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if error.code in (None, 0) and exits_at_end(error, code):
         return Diagnosis(endings.Completed())
     if any(frame.f_globals.get("__name__") == "argparse" for frame in frames):
         return Diagnosis(endings.Halted("arguments"), stack)
@@ -186,6 +195,13 @@ def _exited(error: SystemExit, stack: Stack, code: UserCode) -> Diagnosis:
 
 def _is_last(span: Span, lines: Iterable[tuple[int, int, int | None]]) -> bool:
     return span.end_line >= max(line or 0 for _, _, line in lines)
+
+
+def _is_uncached(error: BaseException | None) -> bool:
+    """Whether a library of Hugging Face's gave up, in words of its own, on what only the hub has."""
+    while isinstance(error, OSError) and type(error).__name__ not in _HUB_OFFLINE:
+        error = error.__cause__ or error.__context__
+    return isinstance(error, OSError)
 
 
 def _refusal_behind(error: BaseException | None) -> Refused | None:

@@ -64,6 +64,9 @@ class Observer:
     def saw_op(self, op: Op) -> None:
         pass
 
+    def saw_failure(self, error: Exception) -> None:
+        """A call raised this, and the program may yet catch it."""
+
     def saw_event(self, event: Event) -> None:
         pass
 
@@ -185,6 +188,8 @@ class Recorder(Feature, TorchFunctionMode):
                 node = self.graph.describe(op, call, self.here(), self.layers[-1] if self.layers else None)
             kinds = [kind for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)]
             notes.attempt = Attempt(call, node, [(kind, torch.get_autocast_dtype(kind)) for kind in kinds])
+            for observer in () if self.muted else self.observers:
+                observer.saw_failure(error)
         return notes.attempt
 
     def note_event(self, event: Event) -> None:

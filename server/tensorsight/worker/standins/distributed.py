@@ -19,6 +19,7 @@ from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.patches import Patch, answering, ignore, wrap
 
 _LAUNCHER_VARIABLES = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
+_RENDEZVOUS = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
 _ASSUMPTION = "the program runs as rank 0, and no other rank exists"
 # The collectives that write a result: the argument that takes it, and the one that this rank gives.
 _TENSOR_EXCHANGES = {
@@ -58,7 +59,8 @@ class SingleRank(Feature):
             "__init__": _wrap,
             "forward": _run_wrapped,
             "train": _set_mode,
-            "register_comm_hook": ignore,
+            "register_comm_hook _set_static_graph": ignore,
+            "_get_ddp_logging_data": answering({}),
             "__getstate__": _get_state,
             "__setstate__": lambda _, *args: torch.nn.Module.__setstate__(*args),
             "no_sync join": answering(nullcontext()),
@@ -70,7 +72,7 @@ class SingleRank(Feature):
 def _read_variable(run: Run, original: Callable[..., str], environ: Any, key: str) -> str:
     """Only a program that cannot do without `torchrun`'s variables gets them. `get` and `in` see none."""
     if key in _LAUNCHER_VARIABLES and run.code.called_directly(sys._getframe(1)) and key not in environ:
-        _pretend_launched(run, None)
+        pretend_launched(run, None)
     return original(environ, key)
 
 
@@ -80,10 +82,10 @@ def _note_alone(run: Run, world_size: int | None) -> None:
         run.leave_unchecked("ranks other than 0")
 
 
-def _pretend_launched(run: Run, world_size: int | None) -> None:
+def pretend_launched(run: Run, world_size: int | None) -> None:
     _note_alone(run, world_size or int(os.environ.get("WORLD_SIZE", 0)))
-    for name, value in _LAUNCHER_VARIABLES.items():
-        os.environ.setdefault(name, value)
+    for name, value in (*_LAUNCHER_VARIABLES.items(), *_RENDEZVOUS.items()):
+        os.environ.setdefault(name, str(world_size) if world_size and name.endswith("SIZE") else value)
 
 
 def _spawn(
@@ -96,7 +98,7 @@ def _spawn(
 
 def _start_group(run: Run, original: Any, /, *args: Any, **kwargs: Any) -> None:
     size = inspect.signature(original).bind(*args, **kwargs).arguments.get("world_size", -1)
-    _pretend_launched(run, size if size > 0 else None)
+    pretend_launched(run, size if size > 0 else None)
     compat.start_fake_group(original, size if size > 0 else int(os.environ["WORLD_SIZE"]))
 
 
@@ -144,12 +146,26 @@ def _normalise_alone(_original: Any, layer: torch.nn.Module, batch: torch.Tensor
     return torch.nn.BatchNorm2d.forward(layer, batch)
 
 
-def _wrap(
-    _original: Any, wrapper: Any, module: torch.nn.Module, device_ids: Any = None, *_: Any, **__: Any
-) -> None:
+def _wrap(original: Any, wrapper: Any, /, *args: Any, **kwargs: Any) -> None:
+    """DDP keeps its options under their own names, where trainers read them."""
+    call = inspect.signature(original).bind(wrapper, *args, **kwargs)
+    call.apply_defaults()
     torch.nn.Module.__init__(wrapper)
     distributed.get_world_size()  # raises, as DDP does, if there is no group yet
-    wrapper.module, wrapper.device_ids, wrapper.require_backward_grad_sync = module, device_ids, True
+    _, *options = call.arguments.items()
+    for name, value in options:
+        if name != "process_group":  # which cannot be copied
+            setattr(wrapper, name, value)
+    wrapper.require_backward_grad_sync = wrapper.require_forward_param_sync = True
+    wrapper.parameters_to_ignore, wrapper.reducer = set(), _Reducer()
+    wrapper.device = next((parameter.device for parameter in wrapper.parameters()), torch.device("cpu"))
+    wrapper.device_type = wrapper.device.type
+
+
+class _Reducer:
+    """Lightning calls it itself under manual optimization."""
+
+    _rebuild_buckets = prepare_for_backward = ignore
 
 
 def _get_state(_original: Any, wrapper: Any) -> dict[str, Any]:

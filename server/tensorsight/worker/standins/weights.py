@@ -16,7 +16,7 @@ import torch
 from tensorsight.worker.base import compat
 from tensorsight.worker.base.errors import Diagnosis
 from tensorsight.worker.base.features import Feature, Run
-from tensorsight.worker.base.patches import Patch, set_variable, wrap
+from tensorsight.worker.base.patches import Patch, wrap
 from tensorsight.worker.standins import made_up_values
 
 # The only entry of a stand-in checkpoint. It is known by its value, since programs rename keys.
@@ -32,7 +32,6 @@ class MissingWeights(Feature):
     def patches(self) -> Iterator[Patch]:
         reason = "the files may not be on this machine"
         if not self.run.request.allow_network:
-            yield set_variable("HF_HUB_OFFLINE", "1", "each missing file would be retried for seconds")
             yield wrap("torch.hub:download_url_to_file", self._download, reason)
             yield wrap("torch.hub:load", self._load_from_hub, reason)
             yield wrap("torch.nn:Module.load_state_dict", self._load_state, "a stand-in checkpoint is empty")
