@@ -97,7 +97,7 @@ def replace_file(target: Path, data: bytes) -> None:
 
 def _source_in(path: str, data: bytes) -> Source:
     if is_notebook(path):
-        return Source.from_cells(path, _code_cells(data))
+        return Source.from_cells(path, *_code_cells(data))
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise UnreadableSource("saved as UTF-16, which Python cannot run; save it as UTF-8")
     if b"\0" in data:
@@ -118,7 +118,8 @@ def _encoding_of(data: bytes) -> str:
     return tokenize.detect_encoding(lambda: next(lines, b""))[0]
 
 
-def _code_cells(data: bytes) -> list[tuple[int, str]]:
+def _code_cells(data: bytes) -> tuple[list[tuple[int, str]], list[object]]:
+    """The number and the text of each, and their execution counts."""
     try:
         notebook = json.loads(data)
         metadata = notebook.get("metadata", {})
@@ -127,7 +128,9 @@ def _code_cells(data: bytes) -> list[tuple[int, str]]:
         if not language.lower().startswith("python"):
             raise UnreadableSource(f"a notebook in {language}, not Python")
         cells = enumerate(notebook["cells"], start=1)
-        return [(number, "".join(cell["source"])) for number, cell in cells if cell["cell_type"] == "code"]
+        code = {number: cell for number, cell in cells if cell["cell_type"] == "code"}
+        counts = [cell.get("execution_count") for cell in code.values()]
+        return [(number, "".join(cell["source"])) for number, cell in code.items()], counts
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise UnreadableSource(f"not a version 4 notebook ({type(error).__name__}: {error})") from error
 

@@ -7,7 +7,7 @@ import hashlib
 import re
 from bisect import bisect_right
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Annotated, Any, NamedTuple
@@ -69,9 +69,11 @@ class Source:
     path: FilePath
     text: str
     cells: tuple[Cell, ...] = ()
+    # One for each cell, where they are known. Running a cell does not change the source.
+    execution_counts: tuple[int | None, ...] = field(default=(), compare=False)
 
     @classmethod
-    def from_cells(cls, path: str, cells: Iterable[tuple[int, str]]) -> Source:
+    def from_cells(cls, path: str, cells: Iterable[tuple[int, str]], counts: Iterable[object] = ()) -> Source:
         """Join (number, text) pairs. Each cell gets one more line end, so its last position exists."""
         placed, texts, line = [], [], 1
         for number, text in cells:
@@ -79,7 +81,8 @@ class Source:
             # The added end must not join a CR before it, nor an LF that starts the next cell.
             texts.append(text + ("\r\n" if text.endswith("\r") else "\n"))
             line += len(split_lines(texts[-1]))
-        return cls(path, "".join(texts), tuple(placed))
+        known = tuple(count if type(count) is int and count > 0 else None for count in counts)
+        return cls(path, "".join(texts), tuple(placed), known)
 
     @cached_property
     def lines(self) -> list[str]:
@@ -148,7 +151,7 @@ class Source:
             for number, text in self.cell_texts():
                 inside = [Edit(span, new) for cell, span, new in located if cell == number]
                 cells.append((number, Source(self.path, text).edited(inside).text))
-            return Source.from_cells(self.path, cells)
+            return Source.from_cells(self.path, cells, self.execution_counts)
         pieces, done = [], 0
         for span, text in own:
             pieces += [self.text[done : self._offset(span.line, span.column)], text]

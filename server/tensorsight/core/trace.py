@@ -37,6 +37,8 @@ class TraceRequest:
     guessed: bool = False
     arguments: tuple[str, ...] = ()
     buffers: tuple[Source, ...] = ()
+    # The numbers of a notebook's cells, where they are not to run from the top.
+    cell_order: tuple[int, ...] = ()
     device: str = "auto"
     gpu: str = ""
     gpu_memory_limit: float = 0
@@ -78,6 +80,8 @@ class Trace:
     device: str = "cpu"
     stopped_at: Span | None = None
     call: str | None = None
+    # The notebook whose cells did not run from the top.
+    reordered: FilePath | None = None
     assumptions: list[str] = field(default_factory=list)
     # What only the worker can know. `engine/unchecked.py` derives the rest.
     unchecked: list[Unchecked] = field(default_factory=list)

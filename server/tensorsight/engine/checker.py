@@ -17,6 +17,7 @@ from tensorsight.core.settings import Settings
 from tensorsight.core.source import Source, Span
 from tensorsight.core.trace import Trace
 from tensorsight.engine import ignores, rule_runner
+from tensorsight.engine.notebooks import assumes_other_order
 from tensorsight.engine.projects import Projects
 from tensorsight.rules.context import Context
 from tensorsight.rules.registry import rules_by_name
@@ -57,6 +58,7 @@ class Checked(NamedTuple):
         return [
             item
             for item in self.findings
+            if not any(assumes_other_order(item, trace) for trace in traces)
             if item.symptom is None
             or item.symptom in failed
             or failed.isdisjoint(self.upstream.get(item.symptom, ()))

@@ -18,6 +18,7 @@ from tensorsight.core.source import Source
 from tensorsight.core.trace import Trace, TraceRequest
 from tensorsight.engine.checker import Checker
 from tensorsight.engine.dimensions import Dimensions
+from tensorsight.engine.notebooks import in_cell_order
 from tensorsight.engine.projects import Project
 from tensorsight.engine.results import EarlierCall, TraceReport, place
 from tensorsight.engine.stop_reasons import reason_for
@@ -62,7 +63,7 @@ class Tracer:
         self.worker.start()
         with suppress(UnreadableSource):
             self.checker.checked(path)
-        request, outcome = self._traced(request, on_output)
+        request, outcome = in_cell_order(request, workspace.source(path), self._traced, on_output)
         ending = outcome.trace.ending
         after_cut = isinstance(ending, endings.Inconclusive) and ending.cause == "shortened loop"
         if after_cut and outcome.trace.seconds_saved < request.timeout / 2:

@@ -30,7 +30,9 @@ def register(session: Session) -> None:
             if cell.kind == types.NotebookCellKind.Code and cell.document in known
         ]
         session.documents[path] = [cell for _, cell in code]
-        session.engine.open(Source.from_cells(path, [(number, cell.text) for number, cell in code]))
+        summaries = (notebook.cells[number - 1].execution_summary for number, _ in code)
+        counts = [summary.execution_order if summary else None for summary in summaries]
+        session.engine.open(Source.from_cells(path, [(number, cell.text) for number, cell in code], counts))
         refresh_soon(session)
 
     @session.feature(types.NOTEBOOK_DOCUMENT_DID_OPEN)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 import os
 import sys
 
 import torch
 
+from tensorsight.core.cell_order import tree_in_order
 from tensorsight.core.endings import CannotStart
 from tensorsight.worker.base.errors import CannotTrace
 from tensorsight.worker.base.features import Run
@@ -37,10 +39,18 @@ def run_target(run: Run) -> None:
             _find_call(request.name, run, device)
     else:
         module = script_module(request)
-        exec(run.code.compile(request.path), vars(module))
+        exec(run.code.compile(request.path, _reordered_cells(run)), vars(module))
         with run.containment.around("idle files"):
             if ending := nothing_ran(run):
                 raise CannotTrace(ending)
+
+
+def _reordered_cells(run: Run) -> ast.Module | None:
+    path, order = run.request.path, run.request.cell_order
+    if not order:
+        return None
+    run.trace.reordered = path
+    return tree_in_order(run.code.read(path), order)
 
 
 def _find_call(name: str, run: Run, device: str) -> None:

@@ -1,0 +1,56 @@
+"""Traces a notebook in the order in which its cells ran."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from tensorsight.core import endings
+from tensorsight.core.cell_order import CellOrder, order_with_earlier_runs, recorded_order
+from tensorsight.core.findings import Finding
+from tensorsight.core.source import Source
+from tensorsight.core.trace import Trace, TraceRequest
+from tensorsight.engine.verification.verifier import Outcome
+from tensorsight.rules.registry import rules_by_name
+
+_OnOutput = Callable[[str], None] | None
+_Traced = tuple[TraceRequest, Outcome]
+# What a cell that has not run yet can bring about.
+_MAY_LACK_A_CELL = (endings.Raised, endings.DataMissing, endings.ImportFailed, endings.Inconclusive)
+
+
+def in_cell_order(
+    request: TraceRequest,
+    source: Source,
+    trace: Callable[[TraceRequest, _OnOutput], _Traced],
+    on_output: _OnOutput,
+) -> _Traced:
+    """A failure stands only if the runs that the counts no longer show would not have prevented it."""
+
+    def traced(order: CellOrder, on_output: _OnOutput) -> _Traced:
+        result = trace(replace(request, cell_order=order.numbers), on_output)
+        result[1].trace.assumptions[:0] = order.notes
+        return result
+
+    order = None if request.name else recorded_order(source)
+    if order is None:
+        return trace(request, on_output)
+    first = traced(order, on_output)
+    ending, stop = first[1].trace.ending, first[1].trace.stopped_at
+    ending = ending.ending if isinstance(ending, endings.NotStarted) else ending
+    if not isinstance(ending, _MAY_LACK_A_CELL) or not (fuller := order_with_earlier_runs(source)):
+        return first
+    second = traced(fuller, None)
+    after = second[1].trace
+    got_past = stop is not None and after.stopped_at != stop and after.reached(stop)
+    return second if after.status == "complete" or got_past else first
+
+
+def assumes_other_order(finding: Finding, trace: Trace) -> bool:
+    """Static analysis reads a notebook from the top. Where its cells ran otherwise, the trace decides."""
+    places = (finding.span, finding.symptom, *(note.span for note in finding.related))
+    return (
+        trace.reordered is not None
+        and any(place and place.path == trace.reordered for place in places)
+        and rules_by_name()[finding.rule].reads != "source"
+    )
