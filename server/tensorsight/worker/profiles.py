@@ -11,8 +11,9 @@ from tensorsight.worker.diagnosis import diagnose_call
 from tensorsight.worker.diagnosis.hard_exits import HardExits
 from tensorsight.worker.diagnosis.operands import OperandsAtRaise
 from tensorsight.worker.diagnosis.swallowed import SwallowedErrors
-from tensorsight.worker.guard import Landlock, PythonGuard
+from tensorsight.worker.guard import KernelGuard, Landlock, PythonGuard
 from tensorsight.worker.hollow import HollowTensors, ParameterBudget
+from tensorsight.worker.recording.caught import CaughtErrors
 from tensorsight.worker.recording.checksums import Checksums
 from tensorsight.worker.recording.coverage import Coverage
 from tensorsight.worker.recording.journal import Journal
@@ -27,6 +28,7 @@ from tensorsight.worker.recording.watchers.optimizers import OptimizerWatcher
 from tensorsight.worker.shortening.loops import ShortLoops
 from tensorsight.worker.shortening.trainers import ShortTrainers
 from tensorsight.worker.simulation import SimulatedCuda
+from tensorsight.worker.standins.compilers import CompilerPaused, EagerMode
 from tensorsight.worker.standins.datasets import MissingDatasets
 from tensorsight.worker.standins.distributed import SingleRank
 from tensorsight.worker.standins.empty_folders import EmptyFolders
@@ -38,9 +40,10 @@ from tensorsight.worker.standins.imports import MissingImports
 from tensorsight.worker.standins.launchers import InProcessLaunchers
 from tensorsight.worker.standins.loader_workers import InProcessLoaders
 from tensorsight.worker.standins.loggers import InertTrainerLoggers
-from tensorsight.worker.standins.runtime import CompilerPaused, EagerMode, FixedSeeds, Unattended
+from tensorsight.worker.standins.runtime import FixedSeeds, Unattended
 from tensorsight.worker.standins.sharding import LoneShard
 from tensorsight.worker.standins.weights import MissingWeights
+from tensorsight.worker.targets.pytest_runs import PytestRuns
 
 _RECORDING: Profile = (
     Recorder,
@@ -62,6 +65,7 @@ TRACE: Profile = (
     ProbedImports,
     *_RECORDING,
     Coverage,
+    CaughtErrors,
     Checksums,
     Journal,
     SwallowedErrors,
@@ -84,6 +88,8 @@ TRACE: Profile = (
     NoHubKernels,
     MissingWeights,
     MissingImports,
+    PytestRuns,
+    KernelGuard,
     Landlock,
     PythonGuard,
     EmptyFolders,

@@ -122,7 +122,8 @@ class Verifier:
 
     def _try(self, finding: Finding, fix: Fix, refinements: int) -> _Trial | None:
         """None if the fix could not be put to the test."""
-        if finding.origin == "static" and not self.before.trace.reached(finding.span):
+        places = filter(None, (finding.span, finding.symptom))
+        if finding.origin == "static" and not all(map(self.before.trace.reached, places)):
             return None
         revision = Revision(self.before.workspace, fix.edits)
         sources = self.changed | revision.sources
@@ -194,6 +195,10 @@ class Verifier:
         fresh, ran_out = self._fresh(after, revision), isinstance(new.ending, Completed | TimeLimit)
         if isinstance(old.ending, Completed | TimeLimit):
             return _Result.WORKS if ran_out and not fresh else _Result.FAILS
+        if old.failed_tests and not ran_out:
+            if set(new.failed_tests) < set(old.failed_tests) and not fresh:
+                return _Result.WORKS
+            return _Result.MOVES_ON if fresh and new.progress > old.progress else _Result.FAILS
         if revision.same_line(old.stopped_at, new.stopped_at) and not ran_out:
             # Another finding, or a missing file, still stops the run where it did.
             return _Result.FAILS if fresh or _is_why_it_stopped(finding, old) else _Result.WORKS

@@ -82,6 +82,10 @@ class Notes:
     from_hollow_values: bool = False
     outlived: bool = False
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        # A pool pickles its worker's error, and the calls in here cannot leave their process.
+        return Notes, ()
+
 
 def notes_of(error: BaseException) -> Notes:
     notes: Notes = vars(error).setdefault("_tensorsight_notes", Notes())
