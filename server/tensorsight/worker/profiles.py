@@ -8,6 +8,9 @@ from tensorsight.core.trace import Trace, TraceRequest
 from tensorsight.worker.base.features import Profile, Run
 from tensorsight.worker.devices import DeviceChoice
 from tensorsight.worker.diagnosis import diagnose_call
+from tensorsight.worker.diagnosis.hard_exits import HardExits
+from tensorsight.worker.diagnosis.operands import OperandsAtRaise
+from tensorsight.worker.diagnosis.swallowed import SwallowedErrors
 from tensorsight.worker.guard import KernelGuard, Landlock, PythonGuard
 from tensorsight.worker.hollow import HollowTensors, ParameterBudget
 from tensorsight.worker.recording.caught import CaughtErrors
@@ -29,10 +32,16 @@ from tensorsight.worker.standins.compilers import CompilerPaused, EagerMode
 from tensorsight.worker.standins.datasets import MissingDatasets
 from tensorsight.worker.standins.distributed import SingleRank
 from tensorsight.worker.standins.empty_folders import EmptyFolders
+from tensorsight.worker.standins.hf_datasets.fingerprints import PlainFingerprints
+from tensorsight.worker.standins.hf_datasets.maps import SampledMaps
+from tensorsight.worker.standins.hf_datasets.processes import InProcessShards
+from tensorsight.worker.standins.hub import NoHubKernels, OfflineHub
 from tensorsight.worker.standins.imports import MissingImports
+from tensorsight.worker.standins.launchers import InProcessLaunchers
 from tensorsight.worker.standins.loader_workers import InProcessLoaders
 from tensorsight.worker.standins.loggers import InertTrainerLoggers
 from tensorsight.worker.standins.runtime import FixedSeeds, Unattended
+from tensorsight.worker.standins.sharding import LoneShard
 from tensorsight.worker.standins.weights import MissingWeights
 from tensorsight.worker.targets.pytest_runs import PytestRuns
 
@@ -44,6 +53,7 @@ _RECORDING: Profile = (
     OptimizerWatcher,
     LoaderWatcher,
     FunctionWatcher,
+    OperandsAtRaise,
 )
 
 # For a process of its own, since Landlock cannot be removed.
@@ -58,15 +68,24 @@ TRACE: Profile = (
     CaughtErrors,
     Checksums,
     Journal,
+    SwallowedErrors,
+    HardExits,
     EagerMode,
     FixedSeeds,
     Unattended,
     SingleRank,
+    InProcessLaunchers,
+    LoneShard,
     InProcessLoaders,
     ShortLoops,
     ShortTrainers,
     InertTrainerLoggers,
     MissingDatasets,
+    PlainFingerprints,
+    InProcessShards,
+    SampledMaps,
+    OfflineHub,
+    NoHubKernels,
     MissingWeights,
     MissingImports,
     PytestRuns,
