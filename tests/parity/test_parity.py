@@ -7,6 +7,7 @@ import csv
 import importlib.util
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -28,6 +29,8 @@ def lacks(row, gpus):
     """What this machine lacks to run a row."""
     if "needs 2 GPUs" in row["evidence"] and gpus < 2:
         return "needs two GPUs"
+    if (release := re.search(r"needs torch ([\d.]+)", row["evidence"])) and torch.__version__ < release[1]:
+        return release[0]
     if '"fork"' in row["code"] and sys.platform != "linux":
         return "needs fork"
     if ("np." in row["code"] or "numpy" in row["code"]) and not importlib.util.find_spec("numpy"):

@@ -18,7 +18,7 @@ OWN_ERRORS = {
     "bad argument": "torch.cuda.device('cpu')",
 }
 NEEDS_A_GPU = {
-    "property": "torch.cuda.get_device_properties(0).regs_per_multiprocessor",
+    "property": "torch.cuda.get_device_properties(0).tensor_cores",
     "binding": "torch._C._cuda_notInThisBuild()",
     "package": "import cupy; cupy.ones(1)",
     "inside a package": "import pycuda; pycuda.launch()",

@@ -12,11 +12,21 @@ if not torch.cuda.is_available():
 """
 PLACEHOLDERS = "from tensorsight.worker.standins.placeholders import *\n"
 NO_GPU = "os.environ['CUDA_VISIBLE_DEVICES'] = ''\n"
+FOR_A_GPU = "torch.version.cuda or skip('needs a build for a GPU')"
+# Codes of the CUDA runtime, which words them without a driver.
+DEVICES_UNAVAILABLE, NO_KERNEL_IMAGE = 46, 209
 # The text, what sets the stage, and the code that raises it.
 PROVOKED = [
     ("GRAPH_FREED", "y = torch.ones((), requires_grad=True).exp(); y.backward()", "y.backward()"),
     ("SAVED_TENSOR_OVERWRITTEN", "y = torch.ones((), requires_grad=True).exp().add_(1)", "y.backward()"),
     ("MIXED_DEVICES", ON_CUDA, "torch.ones(2).cuda() + torch.ones(2)"),
+    ("MIXED_DEVICES", ON_CUDA, "nn.Conv1d(1, 1, 1).cuda()(torch.ones(1, 1, 2))"),
+    ("MIXED_DEVICES", ON_CUDA, "nn.Conv1d(1, 1, 1)(torch.ones(1, 1, 2).cuda())"),
+    ("MIXED_DEVICES", "", "torch.ones(2, requires_grad=True).exp().backward(torch.ones(2, device='meta'))"),
+    *[
+        ("GPU_UNUSABLE", FOR_A_GPU, f"raise torch.cuda.CudaError({code})")
+        for code in (DEVICES_UNAVAILABLE, NO_KERNEL_IMAGE)
+    ],
     (
         "CUDA_FAILED",
         "torch.cuda.is_available() or skip('needs a GPU')",

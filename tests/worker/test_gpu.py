@@ -139,3 +139,49 @@ def test_training_with_cudnn_layers_and_a_pinning_loader_is_quiet(bench):
             loss.backward()
             optimizer.step()
     """)
+
+
+def test_backward_stays_on_the_callers_thread(bench):
+    bench.traced("""
+        import threading
+        x, seen = torch.ones(2, device="cuda", requires_grad=True), []
+        x.register_hook(lambda _: seen.extend([threading.get_ident(), torch._C._is_multithreading_enabled()]))
+        x.sum().backward()
+        assert seen == [threading.get_ident(), False] and torch._C._is_multithreading_enabled()
+    """)
+
+
+@pytest.mark.parametrize("call", ["torch.autograd.grad(scores, points, seed)", "scores.backward(seed)"])
+def test_a_gradient_that_is_left_on_the_cpu_is_found_and_fixed(bench, call):
+    (finding,) = bench.traced(f"""
+        points = torch.randn(8, 5, device="cuda", requires_grad=True)
+        scores = points.sum(1)
+        seed = torch.ones(8)  # <- device-mismatch
+        {call}
+    """)
+    assert finding.fixes[0].verified
+
+
+READER = """
+    class Reader(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lstm = nn.LSTM(3, 2)
+        def forward(self, x):
+            return self.lstm(x)[0]{}
+"""
+
+
+def test_backward_through_a_recurrent_layer_in_eval_mode_is_found(bench):
+    (finding,) = bench.traced(
+        READER.format("  # <- torch-error")
+        + """
+    x = torch.ones(4, 1, 3, device="cuda", requires_grad=True)
+    Reader().cuda().eval()(x).sum().backward()
+    """
+    )
+    assert "only be called in training mode" in finding.message
+
+
+def test_a_recurrent_class_may_be_called_in_eval_mode(bench):
+    bench.traced(READER.format(""), "Reader", call="Reader().eval()(torch.ones(4, 1, 3))")

@@ -7,7 +7,7 @@ from tests.cli.running import tensorsight
 
 ON_ANY_DEVICE = 'device = "cuda" if torch.cuda.is_available() else "cpu"\nx = torch.ones(2, device=device)\n'
 NATIVE_CODE = {
-    "driver": "torch.cuda.CUDAGraph()",
+    "driver": "torch.cuda.current_blas_handle()",
     "memory handed over": "x.__dlpack__()",
     "copies between GPUs": "torch.nn.parallel.scatter(x, [0, 1])",
     "kernel for CUDA only": (
@@ -38,7 +38,7 @@ def test_native_cuda_code_falls_back_to_the_cpu(bench, kind):
 
 
 def test_a_program_that_insists_on_native_code_stops_with_no_finding(bench):
-    report = bench.trace("x = torch.ones(2).cuda()\ntorch.cuda.CUDAGraph()\n")
+    report = bench.trace("x = torch.ones(2).cuda()\ntorch.cuda.cudart().cudaMemGetInfo(0)\n")
     assert (report.trace.status, report.trace.device, type(report.trace.ending)) == (
         "partial",
         "simulated",
@@ -105,3 +105,52 @@ def test_the_kernels_of_a_tensor_subclass_are_not_held_to_the_rules(bench):
         Twice.apply(x * 3).sum().backward()
     """)
     assert (report.trace.status, report.findings) == ("complete", ())
+
+
+SETS_GPUS = "import os\nos.environ['CUDA_VISIBLE_DEVICES'] = {!r}\n"
+
+
+@pytest.mark.parametrize("value", ["", "-1"])
+def test_a_program_that_hides_the_gpus_runs_on_the_cpu(bench, value):
+    report = bench.trace(SETS_GPUS.format(value) + ON_ANY_DEVICE + "x.numpy()")
+    assert (report.trace.status, report.trace.device, report.findings) == ("complete", "cpu", ())
+    assert "the program's own CUDA_VISIBLE_DEVICES leaves it no GPU" in report.trace.assumptions
+
+
+def test_a_program_has_the_gpus_that_it_lists(bench):
+    bench.traced(SETS_GPUS.format("2, 3,5,-1,0") + "assert torch.cuda.device_count() == torch.ones(3).sum()")
+    report = bench.trace(SETS_GPUS.format("1") + "torch.ones(1).cuda()\ntorch.ones(1).to('cuda:1')")
+    assert report.reason == "stopped at main.py:9: this machine has no GPU of that number"
+
+
+def test_hiding_the_gpus_comes_too_late_once_cuda_has_started(bench):
+    bench.traced(ON_ANY_DEVICE + SETS_GPUS.format("-1") + ON_ANY_DEVICE + "assert x.is_cuda")
+
+
+def test_only_the_programs_own_code_is_told_a_cuda_release(bench):
+    bench.write("import torch\ncuda = torch.version.cuda", "site-packages/kernels.py", prelude="")
+    bench.traced("""
+        import sys
+        sys.path.append("site-packages")
+        import kernels
+        assert torch.ones(1) < float(torch.version.cuda)
+        assert bool(kernels.cuda) == torch.backends.cuda.is_built()
+    """)
+
+
+def test_a_graphed_training_step_is_quiet(bench):
+    bench.traced("""
+        model, x = nn.Linear(3, 1).cuda(), torch.zeros(4, 3, device="cuda")
+        optimizer, graph = torch.optim.SGD(model.parameters(), 0.1), torch.cuda.CUDAGraph()
+        optimizer.zero_grad()
+        with torch.cuda.graph(graph):
+            loss = model(x).square().mean()
+            loss.backward()
+            optimizer.step()
+        losses = []
+        for batch in torch.ones(2, 4, 3):
+            x.copy_(batch)
+            graph.replay()
+            losses.append(loss.item())
+        assert losses[1] < losses[0]
+    """)

@@ -133,7 +133,7 @@ class InternalError:
 class CannotStart:
     """The file, the worker, the device, or the class, function or call in `subject` is unfit."""
 
-    problem: Literal["file", "worker", "no gpu", BadTarget]
+    problem: Literal["file", "worker", "no gpu", "unusable gpu", BadTarget]
     subject: str
     detail: str = ""
 

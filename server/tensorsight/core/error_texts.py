@@ -14,8 +14,14 @@ class ErrorText(Enum):
     GRAPH_FREED = r"second time"
     SAVED_TENSOR_OVERWRITTEN = r"inplace operation"
     # Devices and memory
-    MIXED_DEVICES = r"same device"
-    CUDA_FAILED = r"CUDA error"
+    MIXED_DEVICES = (
+        r"same device|expected device \S+ but got"
+        r"|\(torch\.cuda\.\w+\) and \w+ type \(torch\.\w+\)|\(torch\.\w+\) and \w+ type \(torch\.cuda"
+    )
+    CUDA_FAILED = r"(CUDA|HIP) error"
+    GPU_UNUSABLE = (
+        r"busy or unavailable|no kernel image|(CUDA|HIP) error: out of memory|BLAS_STATUS_ALLOC_FAILED"
+    )
     NO_DRIVER = (
         r"not compiled with CUDA|NVIDIA driver|No CUDA GPUs|from the '\w*(CPU|CUDA)' backend"
         r"|without ATen_cuda|CUDA driver version|Cannot access accelerator|dummy base class"

@@ -40,6 +40,8 @@ class TraceRequest:
     device: str = "auto"
     gpu: str = ""
     gpu_memory_limit: float = 0
+    # Why CUDA is simulated although there is a GPU.
+    gpu_problem: str = ""
     timeout: float = 60
     memory_limit: float = 8192
     allow_network: bool = False

@@ -16,7 +16,10 @@ from tensorsight.engine.engine import Engine
 from tensorsight.engine.results import DEVICE_NAMES
 
 Verdict = Literal["ok", "note", "problem"]
-_PROGRAM = "import torch\ntorch.nn.Linear(2, 1)(torch.ones(2)).backward()\n"
+_PROGRAM = """import torch
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.nn.Linear(2, 1).to(device)(torch.ones(2, device=device)).backward()
+"""
 
 
 class Result(NamedTuple):
@@ -57,6 +60,8 @@ def _of_machine(trace: Trace) -> Iterator[Result]:
     machine = trace.machine
     yield Result("ok", "torch", machine["torch"])
     yield Result("ok", "device", ": ".join(filter(None, (DEVICE_NAMES[trace.device], machine["gpus"]))))
+    if problem := machine.get("gpu problem"):
+        yield Result("note", "device", f"the GPU cannot be used: {problem}")
     if machine["landlock"] == "network":
         yield Result("ok", "guard", "holds Python, and through Landlock native code too")
     else:

@@ -12,6 +12,7 @@ _CANNOT_START = {
     "file": "{subject}: {detail}",
     "worker": "{detail}",
     "no gpu": "`cuda` was asked for, but torch sees no GPU{detail}",
+    "unusable gpu": "`cuda` was asked for, but the GPU cannot be used: {detail}",
     "not callable": "`{subject}` is not a class or function of {detail}",
     "needs arguments": f"`{{subject}}` needs arguments ({{detail}}); {_GIVE_A_CALL}`",
     "cannot be built": f"found no way to build `{{subject}}`{{detail}}; {_GIVE_A_CALL}(...)`",

@@ -117,9 +117,12 @@ class Tracer:
         self, request: TraceRequest, on_output: Callable[[str], None] | None
     ) -> tuple[TraceRequest, Outcome]:
         workspace = self.checker.workspace
-        request, outcome = self._within_memory(
-            request, self._outcome(request, workspace, on_output), on_output
-        )
+        outcome = self._outcome(request, workspace, on_output)
+        match request.device, outcome.trace.ending:
+            case "auto", endings.CannotStart("unusable gpu", _, problem):
+                request = replace(request, device="simulated", gpu_problem=problem)
+                outcome = self._outcome(request, workspace, on_output)
+        request, outcome = self._within_memory(request, outcome, on_output)
         if not isinstance(outcome.trace.ending, endings.NeedsGpu):
             return request, outcome
         on_cpu = replace(request, device="cpu")

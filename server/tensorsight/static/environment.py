@@ -59,8 +59,7 @@ def _candidates(python: str) -> tuple[str, ...]:
 
 @cache
 def _folders_of(python: Path) -> tuple[str, ...]:
-    if python.parent.name == "shims" and (chosen := _behind_pyenv_shim(python)):
-        python = chosen
+    python = behind_pyenv_shim(python, Path.cwd()) or python
     # A virtual environment's interpreter is a link, which must not be followed before this look.
     prefix = _prefix_of(python)
     config = _settings_in(prefix / "pyvenv.cfg")
@@ -111,8 +110,11 @@ def _user_sites(release: str | None) -> list[str]:
     return [os.path.normpath(os.path.expanduser(folder)) for folder in folders]
 
 
-def _behind_pyenv_shim(shim: Path) -> Path | None:
-    root, here = shim.parent.parent, Path.cwd()
+def behind_pyenv_shim(shim: Path, here: Path) -> Path | None:
+    """The interpreter that a shim starts in a folder, or None if this is no shim of pyenv's."""
+    if shim.parent.name != "shims":
+        return None
+    root = shim.parent.parent
     files = [*(up / ".python-version" for up in (here, *here.parents)), root / "version"]
     chosen = os.environ.get("PYENV_VERSION") or next(filter(None, map(_text_of, files)), "")
     for name in chosen.replace(":", " ").split():

@@ -7,6 +7,8 @@ import shutil
 import sys
 from pathlib import Path
 
+from tensorsight.static.environment import behind_pyenv_shim
+
 _PROJECT_ENVIRONMENTS = (".venv", "venv", "env", ".conda")
 _ACTIVE_ENVIRONMENTS = ("VIRTUAL_ENV", "CONDA_PREFIX")
 _EXECUTABLES = ("bin/python", "Scripts/python.exe", "python.exe")
@@ -18,7 +20,10 @@ def find_interpreter(chosen: str, root: str) -> str:
         chosen = os.path.expanduser(chosen)
         if os.path.isdir(chosen):
             return _executable_in(Path(chosen).absolute()) or chosen
-        return os.path.abspath(shutil.which(chosen) or chosen)
+        found = os.path.abspath(shutil.which(chosen) or chosen)
+        # A shim goes by the working folder, and the worker starts in one of its own.
+        here = Path.cwd() if Path.cwd().is_relative_to(root) else Path(root)
+        return str(behind_pyenv_shim(Path(found), here) or found)
     active = [Path(os.environ[name]) for name in _ACTIVE_ENVIRONMENTS if os.environ.get(name)]
     own = [Path(root, name) for name in _PROJECT_ENVIRONMENTS]
     # Conda's base environment is active in every shell, which says nothing about this project.

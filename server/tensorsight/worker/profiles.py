@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tensorsight.core.trace import Trace, TraceRequest
 from tensorsight.worker.base.features import Profile, Run
-from tensorsight.worker.devices import DeviceChoice
+from tensorsight.worker.devices import DeviceChoice, RealGpu, TrainersOnOneGpu
 from tensorsight.worker.diagnosis import diagnose_call
 from tensorsight.worker.guard import Landlock, PythonGuard
 from tensorsight.worker.hollow import HollowTensors, ParameterBudget
@@ -16,6 +16,7 @@ from tensorsight.worker.recording.journal import Journal
 from tensorsight.worker.recording.probes import Probes
 from tensorsight.worker.recording.probing import ProbedFunctions, ProbedImports
 from tensorsight.worker.recording.recorder import Recorder
+from tensorsight.worker.recording.warning_places import WarningPlaces
 from tensorsight.worker.recording.watchers.backward import BackwardWatcher
 from tensorsight.worker.recording.watchers.functions import FunctionWatcher
 from tensorsight.worker.recording.watchers.layers import LayerWatcher
@@ -41,11 +42,14 @@ _RECORDING: Profile = (
     OptimizerWatcher,
     LoaderWatcher,
     FunctionWatcher,
+    WarningPlaces,
 )
 
 # For a process of its own, since Landlock cannot be removed.
 TRACE: Profile = (
     DeviceChoice,
+    RealGpu,
+    TrainersOnOneGpu,
     HollowTensors,
     SimulatedCuda,
     ParameterBudget,

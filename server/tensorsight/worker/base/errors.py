@@ -14,6 +14,7 @@ import torch
 from tensorsight.core.endings import Ending, InternalError, Raised
 from tensorsight.core.error_texts import ErrorText
 from tensorsight.core.evidence import Failure, Node, Overwrite, Stack
+from tensorsight.core.ops import BROADCASTING, CONVOLUTIONS, LOSSES, NORMS, RECURRENT, family
 from tensorsight.core.suspects import Suspect
 from tensorsight.worker.base.calls import Call
 
@@ -22,6 +23,9 @@ CUDA_AFTER_FORK = (
     "you must use the 'spawn' start method"
 )
 _LONGEST_HEADLINE = 240
+_ON_ONE_DEVICE = (BROADCASTING | CONVOLUTIONS | LOSSES | NORMS | RECURRENT) | family(
+    "linear matmul mm bmm addmm einsum scaled_dot_product_attention"
+)
 
 
 class Diagnosis(NamedTuple):
@@ -85,6 +89,16 @@ class Notes:
 def notes_of(error: BaseException) -> Notes:
     notes: Notes = vars(error).setdefault("_tensorsight_notes", Notes())
     return notes
+
+
+def mixes_devices(error: BaseException) -> bool:
+    """Kernels word this in many ways, so the operands count too. Indices and sizes may be on the CPU."""
+    attempt = notes_of(error).attempt
+    operands = attempt.node.inputs if attempt and attempt.node.op in _ON_ONE_DEVICE else ()
+    devices = {
+        node.facts.device for node in operands if node.facts.shape and "float" in str(node.facts.dtype)
+    }
+    return len(devices - {None}) > 1 or ErrorText.MIXED_DEVICES.found_in(error)
 
 
 def describe(error: BaseException) -> Raised:

@@ -6,6 +6,9 @@ import ast
 import linecache
 import os
 import sys
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 from types import CodeType, FrameType, TracebackType
 
 from tensorsight.core.evidence import Stack
@@ -21,7 +24,7 @@ _STACK_DEPTH = 16
 class UserCode:
     def __init__(self, request: TraceRequest) -> None:
         self.sources: dict[str, Source] = {}
-        self._root = os.path.join(request.root, "")
+        self._root, self._target = os.path.join(request.root, ""), request.path
         self._buffers = {source.path: source for source in request.buffers}
         # Tensorsight, torch and Python itself may be installed inside the project.
         homes = [sys.modules[name].__path__[0] for name in ("tensorsight", "torch")]
@@ -33,15 +36,40 @@ class UserCode:
         self._spans: dict[int, tuple[Span, CodeType]] = {}
         self._stacks: dict[tuple[object, ...], Stack] = {}
 
+    def name_of(self, path: str) -> str:
+        """A file's path within the project, if a symlink makes it the same as one there."""
+        if path.startswith((self._root, *self._foreign)) or not _LIBRARY_FOLDERS.isdisjoint(
+            path.split(os.sep)
+        ):
+            return path
+        real = os.path.realpath(path)
+        names = (name + real[len(target) :] for target, name in self._links if real.startswith(target))
+        return next(names, path)
+
+    @cached_property
+    def _links(self) -> list[tuple[str, str]]:
+        """The real path of the root and of each linked folder that code may lie in, with its name here."""
+        above = [str(up) for up in Path(self._target).parents if up.is_relative_to(self._root)]
+        names = [self._root, *above]
+        for folder in (self._root, os.path.join(self._root, "src"), *above):
+            with suppress(OSError), os.scandir(folder) as entries:
+                names += [entry.path for entry in entries if entry.is_symlink() and entry.is_dir()]
+        links = [(os.path.join(os.path.realpath(name), ""), os.path.join(name, "")) for name in names]
+        # A link to a folder above the project, such as the home folder, brings in nothing of the user's.
+        return [links[0], *(link for link in links if not links[0][0].startswith(link[0]))]
+
     def owns(self, path: str) -> bool:
+        path = self.name_of(path)
         if not path.startswith(self._root) or path.startswith(self._foreign):
             return False
         return _LIBRARY_FOLDERS.isdisjoint(path[len(self._root) :].split(os.sep))
 
     def read(self, path: str) -> Source:
+        path = self.name_of(path)
         return self._buffers.get(path) or read_source(path)
 
     def compile(self, path: str, tree: ast.Module | None = None) -> CodeType:
+        path = self.name_of(path)
         source = self.sources[path] = self.sources.get(path) or self.read(path)
         self._paths[instrument.file_tag(path)] = path
         # Tracebacks and `inspect.getsource` must show the buffer, not the file.
@@ -58,7 +86,7 @@ class UserCode:
     def adopt(self, path: str) -> None:
         """Count a file that was imported with no probes among the user's."""
         self.compile(path)
-        self._adopted.add(path)
+        self._adopted.add(self.name_of(path))
 
     def place(self, marker: str) -> tuple[Span, bool]:
         """Where a probe stands, and whether that is the target of an assignment."""

@@ -25,6 +25,7 @@ from tensorsight.worker.base.errors import (
     FailedBackward,
     describe,
     internal_error,
+    mixes_devices,
     notes_of,
     text_of,
 )
@@ -39,8 +40,8 @@ from tensorsight.worker.recording.watchers.layers import LayerWatcher
 
 _TORCH_FOLDER = os.path.join(os.path.dirname(torch.__file__), "")
 # Errors from these parts of torch are about the machine or the launcher, not about the program.
-_ABOUT_THE_MACHINE = "cuda distributed hub serialization backends mps xpu jit onnx fx _"
-_ENVIRONMENT = tuple(os.path.join(_TORCH_FOLDER, part) for part in _ABOUT_THE_MACHINE.split())
+_ABOUT_THE_MACHINE = "cuda distributed hub serialization backends mps xpu jit onnx fx _ utils/cpp_extension"
+_ENVIRONMENT = tuple(os.path.join(_TORCH_FOLDER, *part.split("/")) for part in _ABOUT_THE_MACHINE.split())
 _TENSOR_METHODS = tuple(
     os.path.join(_TORCH_FOLDER, name) for name in ("_tensor.py", "_compile", "_jit_internal")
 )
@@ -95,7 +96,7 @@ def explain(error: BaseException, run: Run, all_guessed: bool) -> Diagnosis:
     # No guess makes a program overwrite what backward needs, or leave a tensor on another device.
     is_guessed = all_guessed or (notes.attempt and notes.attempt.node.guessed)
     overwrites = notes.backward and notes.backward.overwrites
-    if is_guessed and not overwrites and not ErrorText.MIXED_DEVICES.found_in(error):
+    if is_guessed and not overwrites and not mixes_devices(error):
         return Diagnosis(endings.Inconclusive(raised, "guessed input"), stack)
     return _failed(error, raised, stack, run)
 

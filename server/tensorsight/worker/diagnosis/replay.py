@@ -18,7 +18,7 @@ from tensorsight.core.ops import BROADCASTING, NORMS
 from tensorsight.core.shapes import other_orders, other_ranks
 from tensorsight.core.suspects import Suspect
 from tensorsight.worker.base.calls import Call
-from tensorsight.worker.base.errors import Attempt
+from tensorsight.worker.base.errors import Attempt, mixes_devices
 from tensorsight.worker.hollow import is_hollow
 from tensorsight.worker.recording import indices
 
@@ -68,7 +68,7 @@ class _Replay:
         self._unimplemented = isinstance(error, NotImplementedError) or ErrorText.NOT_IMPLEMENTED.found_in(
             error
         )
-        self._mixes_devices = ErrorText.MIXED_DEVICES.found_in(error)
+        self._mixes_devices = mixes_devices(error)
         self._op = attempt.node.op
         tensors, self._options = attempt.call.split()
         # Unlike `detach()`, `data` has a count of versions of its own.

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tensorsight.core import codec
 from tensorsight.core.trace import Trace, TraceRequest
-from tensorsight.worker.base import SAFE_CUDA_CHECK, instrument
+from tensorsight.worker.base import NO_KERNEL_COMPILER, SAFE_CUDA_CHECK, instrument
 
 OLDEST_TORCH = (2, 4)
 # The parent has no guard and must stay safe to fork, so it imports only libraries known to be inert.
@@ -25,6 +25,7 @@ def import_torch() -> str | None:
     gc.disable()
     # A library may ask for a GPU as it is imported.
     os.environ[SAFE_CUDA_CHECK] = "1"
+    os.environ[NO_KERNEL_COMPILER] = "1"
     try:
         import torch
     except Exception as error:

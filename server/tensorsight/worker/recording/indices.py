@@ -7,6 +7,7 @@ leaves the GPU unusable for the rest of the process.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from numbers import Number
 from typing import Any, NamedTuple
 
 import torch
@@ -18,12 +19,13 @@ from tensorsight.worker.base.compat import raw_torch, without_dispatch_modes
 from tensorsight.worker.base.errors import notes_of
 from tensorsight.worker.hollow import is_hollow
 
-CHECKED = INDEXING | {"binary_cross_entropy"}
+CHECKED = INDEXING | family("binary_cross_entropy multinomial bernoulli")
 _ALONG_DIM = family(
     "gather scatter scatter_add scatter_reduce index_select index_add index_copy index_reduce"
 )
 _BY_SUBSCRIPT = family("getitem setitem index_put")
 _INDEX_DTYPES = (torch.int64, torch.int32)
+_LONGEST_TUPLE = 32
 
 
 class _Bound(NamedTuple):
@@ -41,10 +43,12 @@ def check(op: str, call: Call) -> None:
     try:
         with raw_torch():
             suspect = next(filter(None, map(_violation, _bounds(op, call))), None)
-    except (AttributeError, IndexError, RuntimeError, TypeError):
+    except (AttributeError, IndexError, OverflowError, RuntimeError, TypeError, ValueError):
         return  # the call has another fault, which torch will name
     if suspect is None:
         return
+    if "generator" in call.kwargs:  # it is on the GPU too
+        call = call.changed({"generator": None})
     with torch.no_grad():
         tensors = call.tensors()
         if (
@@ -57,7 +61,8 @@ def check(op: str, call: Call) -> None:
             with without_dispatch_modes():  # an op on hollow tensors would not look at its indices
                 call.changed(copies).run()
         except (IndexError, RuntimeError) as error:
-            notes_of(error).suspects = (suspect,) if _is_only_fault(call, tensors, suspect) else ()
+            if suspect.role in tensors and _is_only_fault(call, tensors, suspect):
+                notes_of(error).suspects = (suspect,)
             raise
 
 
@@ -91,6 +96,11 @@ def _bounds(op: str, call: Call) -> Iterator[_Bound]:
     role, first = given(0, "input", "tensor")
     if op == "binary_cross_entropy":
         yield from (_Bound(*operand, 0.0, 1.0) for operand in ((role, first), given(1, "target")))
+    elif op == "bernoulli" and not call.writes_in_place():
+        yield _Bound(role, first, 0.0, 1.0)
+    elif op == "multinomial":
+        yield _Bound(role, first, 0.0, torch.finfo(first.dtype).max)
+        yield _Bound(role, (first > 0).any(-1).long(), 1, 1)
     elif op in ("embedding", "embedding_bag") and first.dtype in _INDEX_DTYPES:
         yield _Bound(role, first, 0, len(given(1, "weight")[1]) - 1, 0)
     elif op == "one_hot":
@@ -113,16 +123,32 @@ def _bounds(op: str, call: Call) -> Iterator[_Bound]:
 
 
 def _subscripts(tensor: torch.Tensor, role: str, index: Any) -> Iterator[_Bound]:
-    if isinstance(index, list) and not any(map(torch.is_tensor, index[:1])):
-        return
-    parts = index if isinstance(index, tuple | list) else (index,)
+    # torch reads a short list that holds more than numbers as a tuple.
+    is_tuple = isinstance(index, tuple) or (
+        isinstance(index, list) and len(index) < _LONGEST_TUPLE and not all(map(_is_number, index))
+    )
+    parts = list(map(_as_index, index if is_tuple else (index,)))
     widths = [_width(part) for part in parts]
     dim = 0
     for at, part in enumerate(parts):
         if torch.is_tensor(part) and part.dtype in _INDEX_DTYPES:
             size = tensor.shape[dim]
-            yield _Bound(f"{role}.{at}" if parts is index else role, part, -size, size - 1, dim)
+            yield _Bound(f"{role}.{at}" if is_tuple else role, part, -size, size - 1, dim)
         dim += tensor.dim() - sum(widths) if part is Ellipsis else widths[at]
+
+
+def _is_number(item: Any) -> bool:
+    return isinstance(item, Number)
+
+
+def _as_index(part: Any) -> Any:
+    """torch sends a list, a range or a NumPy array to the GPU as a tensor, unchecked."""
+    if isinstance(part, torch.Tensor) or not (
+        isinstance(part, list | tuple | range) or getattr(part, "shape", None)
+    ):
+        return part
+    values = torch.tensor(part, device="cpu")
+    return values if values.dtype in (torch.bool, torch.uint8) else values.long()
 
 
 def _width(part: Any) -> int:

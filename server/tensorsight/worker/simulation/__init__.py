@@ -5,13 +5,28 @@ It needs only torch, and records nothing. Where it does not know a rule or a dev
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from tensorsight.worker.base import compat
+from tensorsight.core.trace import Trace
+from tensorsight.worker.base import FABRIC_PACKAGES, compat
 from tensorsight.worker.base.features import Feature, Run
-from tensorsight.worker.base.patches import Patch
-from tensorsight.worker.simulation import cuda_api, integration, legacy_types
+from tensorsight.worker.base.patches import Patch, wrap
+from tensorsight.worker.base.visible_gpus import VARIABLES, count_listed
+from tensorsight.worker.simulation import (
+    backends,
+    backward,
+    cuda_api,
+    generators,
+    graphs,
+    integration,
+    legacy_types,
+    memory_api,
+    profilers,
+    streams,
+)
 from tensorsight.worker.simulation.machine import BeyondSimulation, Machine
 from tensorsight.worker.simulation.mode import Simulation
 from tensorsight.worker.simulation.tags import device_name
@@ -25,24 +40,47 @@ class SimulatedCuda(Feature):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         compat.preload()  # torch's compiler checks the real CUDA classes as it is imported
-        self.machine = Machine(self._gpus_named)
+        self.machine = Machine(self._gpus_wanted)
         self._mode = Simulation(self.machine, run.containment.check)
+        self._given_to_trainer: list[int] = []
 
     @staticmethod
     def applies(run: Run) -> bool:
         return run.trace.device == "simulated"
 
     def patches(self) -> Iterator[Patch]:
-        yield from cuda_api.patches(self.machine)
-        yield from legacy_types.patches(self.machine)
+        yield wrap("os:putenv unsetenv", self._set_variable, "the program may choose its GPUs")
+        for package in FABRIC_PACKAGES:
+            target = f"{package}.utilities.device_parser:_sanitize_gpu_ids"
+            yield wrap(target, self._give_to_trainer, "the machine has the GPUs that a trainer is given")
+        for part in (memory_api, graphs, profilers, backward):
+            yield from part.patches()
+        for part in (generators, streams, legacy_types, cuda_api):
+            yield from part.patches(self.machine)
+        yield from backends.patches(self.run.code)
         yield from integration.patches(self._mode)
 
     def modes(self) -> list[Simulation]:
         return [self._mode]
 
-    def _gpus_named(self) -> int:
-        """One, unless the code names more. With several, trainers would start a process for each."""
+    def contribute(self, trace: Trace) -> None:
+        if (visible := self.machine.visible) is not None:
+            trace.device = trace.device if visible else "cpu"
+            gpus = f"{visible or 'no'} GPU{'s' * (visible > 1)}"
+            trace.assume(f"the program's own CUDA_VISIBLE_DEVICES leaves it {gpus}")
+
+    def _gpus_wanted(self) -> int:
+        """One, unless the program names more."""
         texts = (source.text for source in self.run.code.sources.values())
-        return 1 + max(
-            (int("".join(groups)) for text in texts for groups in _NAMED_GPU.findall(text)), default=0
-        )
+        named = (int("".join(groups)) for text in texts for groups in _NAMED_GPU.findall(text))
+        return 1 + max((0, *named, *self._given_to_trainer))
+
+    def _give_to_trainer(self, original: Callable[..., Any], gpus: list[int], **kinds: bool) -> Any:
+        self._given_to_trainer += gpus
+        return original(gpus, **kinds)
+
+    def _set_variable(self, original: Callable[..., None], name: Any, /, *value: Any) -> None:
+        """What the process inherited is about the real GPUs, so only the program's own value counts."""
+        original(name, *value)
+        if os.fsdecode(name) in VARIABLES and not self.machine.has_read_variables:
+            self.machine.visible = count_listed(os.fsdecode(value[0])) if value else None

@@ -12,14 +12,13 @@ from torch.nn import DataParallel
 from torch.utils import checkpoint
 
 from tensorsight.worker.base import compat
-from tensorsight.worker.base.calls import moved, tensors_in
+from tensorsight.worker.base.calls import moved
 from tensorsight.worker.base.patches import Patch, replace, wrap
 from tensorsight.worker.simulation.machine import Machine
 from tensorsight.worker.simulation.mode import Simulation
 from tensorsight.worker.simulation.tags import (
     CPU,
     device_of,
-    gradient_on,
     mark,
     on_gpu,
     remark,
@@ -27,7 +26,6 @@ from tensorsight.worker.simulation.tags import (
     tag_of,
 )
 
-_OUTPUT_TAGS = "_tensorsight_output_tags"
 Original = Callable[..., Any]
 
 
@@ -44,9 +42,6 @@ def patches(mode: Simulation) -> Iterator[Patch]:
     yield wrap(f"{compat.DEVICE_CONTEXT}.__exit__", partial(_leave_default, machine), reason)
     yield wrap(compat.GROUP_TENSORS, _grouped, "native code sees every tensor on the CPU")
     yield wrap(compat.CHECKPOINT_CHECK, _without_device, "`checkpoint` compares devices past the simulation")
-    reason = "a custom backward gets gradients on the devices of its outputs"
-    yield wrap("torch.autograd:Function.apply", _apply_function, reason)
-    yield wrap(compat.FUNCTION_BACKWARD, _run_function_backward, reason)
     reason = "the program's code runs here with the modes off"
     yield wrap(compat.RUN_BACKWARD, mode.run, reason)
     yield wrap("torch.autograd.graph:saved_tensors_hooks.__init__", partial(_hook_saved, mode), reason)
@@ -117,24 +112,6 @@ def _grouped(original: Original, lists: Any, with_indices: bool = False) -> Any:
             tensors = [[member[at] for at in chosen] if member else [] for member in members]
             groups[device, dtype] = tensors, [indices[at] for at in chosen] if with_indices else []
     return groups
-
-
-def _apply_function(original: Original, /, *args: Any, **kwargs: Any) -> Any:
-    result = original(*args, **kwargs)
-    outputs = result if isinstance(result, tuple) else (result,)
-    with compat.raw_torch():
-        contexts = (tensor.grad_fn for tensor in tensors_in(outputs, 1))
-        context = next((item for item in contexts if isinstance(item, compat.FunctionContext)), None)
-    if context is not None:
-        setattr(context, _OUTPUT_TAGS, [tag_of(item) if torch.is_tensor(item) else None for item in outputs])
-    return result
-
-
-def _run_function_backward(original: Original, context: Any, /, *gradients: Any) -> Any:
-    tags = getattr(context, _OUTPUT_TAGS, ())
-    return original(
-        context, *(map(gradient_on, gradients, tags) if len(tags) == len(gradients) else gradients)
-    )
 
 
 def _hook_saved(mode: Simulation, original: Original, hooks: Any, pack_hook: Any, unpack_hook: Any) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from tensorsight.core.endings import NeedsGpu
+from tensorsight.worker.base import SAFE_CUDA_CHECK
 from tensorsight.worker.base.errors import CUDA_AFTER_FORK, EndsTrace
 from tensorsight.worker.simulation.tags import CPU, UNKNOWN_DEVICE, Tag
 
@@ -21,12 +22,24 @@ class BeyondSimulation(EndsTrace):
 
 
 class Machine:
-    def __init__(self, count_gpus: Callable[[], int]) -> None:
-        self.count_gpus = count_gpus
+    """`visible` is how many GPUs the program's own CUDA_VISIBLE_DEVICES lists, if it has set that."""
+
+    def __init__(self, count_wanted: Callable[[], int]) -> None:
         self.current = 0
+        self.visible: int | None = None
+        self.has_read_variables = False
         self.default_device: torch.device | None = None
         self.legacy_default_is_cuda = False
+        self._count_wanted = count_wanted
         self._started_in: int | None = None
+
+    def count_gpus(self) -> int:
+        return self._count_wanted() if self.visible is None else self.visible
+
+    def is_available(self) -> bool:
+        """Asking the driver makes it read the variables."""
+        self.has_read_variables |= os.environ.get(SAFE_CUDA_CHECK) != "1"
+        return self.visible != 0
 
     def tag_for(self, device: Any) -> Tag:
         """The tag of a device however it is spelled, or None for another type of device."""
@@ -39,10 +52,14 @@ class Machine:
             return self.current if device.index is None else int(device.index)
         return CPU if device.type == "cpu" else None
 
-    def start(self) -> None:
+    def start(self, gpu: Tag = None) -> None:
         """Note a use of CUDA, which a process cannot take over from its parent."""
+        if self.visible is not None and (gpu or 0) >= self.visible:
+            raise RuntimeError(
+                "CUDA error: invalid device ordinal" if self.visible else "No CUDA GPUs are available"
+            )
         if self._started_in is None:
-            self._started_in = os.getpid()
+            self._started_in, self.has_read_variables = os.getpid(), True
         elif self._started_in != os.getpid():
             raise RuntimeError(CUDA_AFTER_FORK)
 

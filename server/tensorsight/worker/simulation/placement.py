@@ -74,6 +74,8 @@ def place(op: str, call: Call, tensors: dict[str, torch.Tensor], tags: dict[str,
             for role, tag in counted.items()
             if tensors[role].dim() or strict or role == written or _is_gpu_operand(op, role, tag)
         } - {None}
+        if len(binding) > 1 and op in CONVOLUTIONS and {tags.get("0"), tags.get("1")} == binding >= {CPU}:
+            _mixed_convolution(tensors, tags)
         if len(binding) > 1:
             mixed(*binding)
     elif op in _LENIENT:
@@ -88,6 +90,14 @@ def mixed(*tags: Tag) -> NoReturn:
         f"Expected all tensors to be on the same device, "
         f"but found at least two devices, {first} and {second}!"
     )
+
+
+def _mixed_convolution(tensors: dict[str, torch.Tensor], tags: dict[str, Tag]) -> NoReturn:
+    data, weight = (
+        tensors[role].type().replace("torch.", "torch.cuda." if on_gpu(tags[role]) else "torch.")
+        for role in "01"
+    )
+    raise RuntimeError(f"Input type ({data}) and weight type ({weight}) should be the same")
 
 
 def _is_gpu_operand(op: str, role: str, tag: Tag) -> bool:

@@ -36,7 +36,7 @@ def is_simulated(machine: Machine, device: Any) -> bool:
 def arrived(machine: Machine, result: torch.Tensor, source: Any, tag: Tag) -> torch.Tensor:
     """A result on its device. What the CPU left in place is copied, if it is meant to have moved."""
     if on_gpu(tag):
-        machine.start()
+        machine.start(tag)
     if isinstance(source, torch.Tensor) and notes_on(result) is notes_on(source):
         if tag_of(source) == tag:
             return result

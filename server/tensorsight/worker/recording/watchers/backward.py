@@ -10,9 +10,11 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.autograd import set_multithreading_enabled
 
 from tensorsight.core.error_texts import ErrorText
 from tensorsight.core.evidence import Event, Node, Overwrite, Stack
+from tensorsight.core.suspects import WrongDevice
 from tensorsight.core.trace import Trace
 from tensorsight.worker.base import compat
 from tensorsight.worker.base.calls import Call, tensors_in
@@ -69,7 +71,8 @@ class BackwardWatcher(Feature, Observer):
         started = compat.next_sequence_number()
         try:
             # The modes were switched off on the way here, but custom backward code needs them.
-            with compat.modes_set_to(self.run.function_modes):
+            # A GPU's own thread would number the nodes that it makes from 0 again.
+            with compat.modes_set_to(self.run.function_modes), set_multithreading_enabled(False):
                 return original(outputs, *args, **kwargs)
         except RuntimeError as error:
             if (notes := notes_of(error)).backward is None:  # or one further in has failed
@@ -78,11 +81,21 @@ class BackwardWatcher(Feature, Observer):
                     link = self._stale_link(roots) if ErrorText.GRAPH_FREED.found_in(error) else None
                 overwrites = tuple(dict.fromkeys(self._overwrites(roots, stack)))
                 notes.backward = FailedBackward(failed.node if failed else None, link, overwrites)
+                notes.suspects = notes.suspects or self._misplaced(outputs, args[0] if args else ())
             raise
         finally:
             self._pass_ends.append(started)
             for handle in handles:
                 handle.remove()
+
+    def _misplaced(self, outputs: Any, gradients: Any) -> tuple[WrongDevice, ...]:
+        """The first of the gradients given to backward that is not on the device of its output."""
+        for pair in zip(outputs, gradients, strict=False):
+            if all(map(torch.is_tensor, pair)):
+                output, gradient = (self._recorder.node_of(tensor).facts for tensor in pair)
+                if gradient.shape and output.device and gradient.device not in (None, output.device):
+                    return (WrongDevice("grad_outputs", output.device),)
+        return ()
 
     def _stale_link(self, roots: list[torch.Tensor]) -> tuple[Node, str] | None:
         """The op that took a tensor from before an earlier backward, and the role that it came in."""
