@@ -253,12 +253,10 @@ LIGHTNING = """
             return self.layer(batch).mean()
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1)
-    def ranks(**options):
-        trainer = L.Trainer(max_epochs=1, logger=False, enable_checkpointing=False, **options)
-        trainer.fit(Model(), DataLoader(torch.randn(8, 3), batch_size=4))
-        return trainer.world_size
     assert torch.ones(1, device="cuda:1").is_cuda and torch.cuda.device_count() == 2
-    assert (ranks(), ranks(devices=4)) == (1, 4)
+    trainer = L.Trainer(max_epochs=1, logger=False, enable_checkpointing=False)
+    trainer.fit(Model(), DataLoader(torch.randn(8, 3), batch_size=4))
+    assert trainer.world_size == 1
 """
 TRAINER = """
     import os, transformers
@@ -274,7 +272,7 @@ TRAINER = """
 @pytest.mark.parametrize(
     ("library", "code"), [("lightning", LIGHTNING), ("transformers", TRAINER)], ids=["Lightning", "Trainer"]
 )
-def test_a_trainer_takes_one_gpu_unless_it_is_given_more(bench, library, code):
+def test_a_trainer_takes_one_gpu_unless_the_program_lists_more(bench, library, code):
     bench.configure(device="simulated")
     report = bench.trace(code)
     if f"No module named '{library}'" in (report.reason or ""):

@@ -128,13 +128,13 @@ def test_hiding_the_gpus_comes_too_late_once_cuda_has_started(bench):
 
 
 def test_only_the_programs_own_code_is_told_a_cuda_release(bench):
-    bench.write("import torch\ncuda = torch.version.cuda", "site-packages/kernels.py", prelude="")
+    bench.write("import torch\ncuda = torch.version.cuda", "site-packages/extension.py", prelude="")
     bench.traced("""
         import sys
         sys.path.append("site-packages")
-        import kernels
+        import extension
         assert torch.ones(1) < float(torch.version.cuda)
-        assert bool(kernels.cuda) == torch.backends.cuda.is_built()
+        assert bool(extension.cuda) == torch.backends.cuda.is_built()
     """)
 
 

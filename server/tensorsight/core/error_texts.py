@@ -25,6 +25,7 @@ class ErrorText(Enum):
     NO_DRIVER = (
         r"not compiled with CUDA|NVIDIA driver|No CUDA GPUs|from the '\w*(CPU|CUDA)' backend"
         r"|without ATen_cuda|CUDA driver version|Cannot access accelerator|dummy base class"
+        r"|CUDA is not supported for"
     )
     EXTENSION_WANTS_CUDA = r"\b(CUDA|GPU|is_cuda)\b"
     NO_SUCH_GPU = r"invalid device ordinal"

@@ -1,4 +1,4 @@
-"""Keeps trainers on one GPU unless the program asks for more, and in one process even then."""
+"""Keeps trainers on one GPU unless the program asks for more."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorsight.worker.base import FABRIC_PACKAGES, LIGHTNING_PACKAGES
 from tensorsight.worker.base.features import Feature, Run
-from tensorsight.worker.base.patches import Patch, derive, ignore, wrap
+from tensorsight.worker.base.patches import Patch, derive, wrap
 from tensorsight.worker.base.visible_gpus import VARIABLES
 
 
@@ -24,11 +24,6 @@ class TrainersOnOneGpu(Feature):
         yield derive("transformers.training_args:TrainingArguments.n_gpu", self._capped_property, reason)
         for package in (*LIGHTNING_PACKAGES, *FABRIC_PACKAGES):
             yield wrap(f"{package}.accelerators.cuda:CUDAAccelerator.auto_device_count", self._capped, reason)
-            launcher = f"{package}.strategies.launchers.subprocess_script"
-            yield wrap(
-                f"{launcher}:_SubprocessScriptLauncher._call_children_scripts", ignore, "rank 0 is alone"
-            )
-            yield wrap(f"{launcher}:_launch_process_observer", ignore, "rank 0 is alone")
 
     def _capped_property(self, original: property) -> property:
         return property(lambda arguments: self._capped(original.__get__, arguments))

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tensorsight.core.trace import Trace
-from tensorsight.worker.base import FABRIC_PACKAGES, compat
+from tensorsight.worker.base import compat
 from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.patches import Patch, wrap
 from tensorsight.worker.base.visible_gpus import VARIABLES, count_listed
@@ -40,9 +40,8 @@ class SimulatedCuda(Feature):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         compat.preload()  # torch's compiler checks the real CUDA classes as it is imported
-        self.machine = Machine(self._gpus_wanted)
+        self.machine = Machine(self._gpus_named)
         self._mode = Simulation(self.machine, run.containment.check)
-        self._given_to_trainer: list[int] = []
 
     @staticmethod
     def applies(run: Run) -> bool:
@@ -50,9 +49,6 @@ class SimulatedCuda(Feature):
 
     def patches(self) -> Iterator[Patch]:
         yield wrap("os:putenv unsetenv", self._set_variable, "the program may choose its GPUs")
-        for package in FABRIC_PACKAGES:
-            target = f"{package}.utilities.device_parser:_sanitize_gpu_ids"
-            yield wrap(target, self._give_to_trainer, "the machine has the GPUs that a trainer is given")
         for part in (memory_api, graphs, profilers, backward):
             yield from part.patches()
         for part in (generators, streams, legacy_types, cuda_api):
@@ -69,15 +65,11 @@ class SimulatedCuda(Feature):
             gpus = f"{visible or 'no'} GPU{'s' * (visible > 1)}"
             trace.assume(f"the program's own CUDA_VISIBLE_DEVICES leaves it {gpus}")
 
-    def _gpus_wanted(self) -> int:
+    def _gpus_named(self) -> int:
         """One, unless the program names more."""
         texts = (source.text for source in self.run.code.sources.values())
         named = (int("".join(groups)) for text in texts for groups in _NAMED_GPU.findall(text))
-        return 1 + max((0, *named, *self._given_to_trainer))
-
-    def _give_to_trainer(self, original: Callable[..., Any], gpus: list[int], **kinds: bool) -> Any:
-        self._given_to_trainer += gpus
-        return original(gpus, **kinds)
+        return 1 + max(named, default=0)
 
     def _set_variable(self, original: Callable[..., None], name: Any, /, *value: Any) -> None:
         """What the process inherited is about the real GPUs, so only the program's own value counts."""

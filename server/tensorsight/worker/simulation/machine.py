@@ -24,17 +24,17 @@ class BeyondSimulation(EndsTrace):
 class Machine:
     """`visible` is how many GPUs the program's own CUDA_VISIBLE_DEVICES lists, if it has set that."""
 
-    def __init__(self, count_wanted: Callable[[], int]) -> None:
+    def __init__(self, count_named: Callable[[], int]) -> None:
         self.current = 0
         self.visible: int | None = None
         self.has_read_variables = False
         self.default_device: torch.device | None = None
         self.legacy_default_is_cuda = False
-        self._count_wanted = count_wanted
+        self._count_named = count_named
         self._started_in: int | None = None
 
     def count_gpus(self) -> int:
-        return self._count_wanted() if self.visible is None else self.visible
+        return self._count_named() if self.visible is None else self.visible
 
     def is_available(self) -> bool:
         """Asking the driver makes it read the variables."""

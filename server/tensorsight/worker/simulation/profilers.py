@@ -22,6 +22,7 @@ def patches() -> Iterator[Patch]:
     reason = "no profiler watches the simulated GPU"
     yield replace("torch.cuda:nvtx.range_push range_pop range_start range_end mark", answering(0), reason)
     yield replace("torch.cuda:profiler.start stop", ignore, reason)
+    yield replace("torch.cuda:check_error", ignore, reason)
     yield replace("torch.cuda:cudart", _Runtime, reason)
     yield replace("torch.autograd.profiler:emit_nvtx.__enter__ __exit__", ignore, reason)
     yield wrap("torch.autograd.profiler:profile.__init__", _on_cpu, reason)
