@@ -168,7 +168,15 @@ class CannotStart:
     """The file, the worker, the device, or the class, function or call in `subject` is unfit."""
 
     problem: Literal[
-        "file", "worker", "no gpu", "no sandbox", "needs sandbox", "no command", "no torch", BadTarget
+        "file",
+        "worker",
+        "no gpu",
+        "unusable gpu",
+        "no sandbox",
+        "needs sandbox",
+        "no command",
+        "no torch",
+        BadTarget,
     ]
     subject: str
     detail: str = ""

@@ -17,6 +17,7 @@ _CANNOT_START = {
     "Trace the Python that it starts, as in `tensorsight trace -- python train.py`",
     "no command": "the command `{subject}` was not found",
     "no torch": "torch never ran in `{subject}`",
+    "unusable gpu": "`cuda` was asked for, but the GPU cannot be used: {detail}",
     "not callable": "`{subject}` is not a class or function of {detail}",
     "needs arguments": f"`{{subject}}` needs arguments ({{detail}}); {_GIVE_A_CALL}`",
     "cannot be built": f"found no way to build `{{subject}}`{{detail}}; {_GIVE_A_CALL}(...)`",
