@@ -69,7 +69,7 @@ def test_a_model_within_the_budget_keeps_its_values(bench):
     ["[nn.Linear(2048, 2048) for _ in range(30)]", "held = [torch.ones(2**24) for _ in range(100)]"],
 )
 def test_many_small_allocations(bench, program):
-    bench.configure(memory_limit=1200)
+    bench.configure(memory_limit=1200, timeout=600)
     trace = bench.trace(program).trace
     assert (trace.status, trace.approximate) == ("complete", True), trace.ending
 
@@ -142,7 +142,9 @@ def test_whether_gradients_are_cleared(bench, clear, found):
         "z = torch.ones(6).view(int(y.argmax()), -1)",
         "z = torch.ones(6).view(y.argmax(1).tolist()[0], -1)",
         "torch.distributions.Normal(0.0, y[0, :3].abs())",
-        "torch.save(wide.state_dict(), 'wide.pt')",
+        "1 / y.sum().item()",
+        "if y.mean() > 0: torch.save(y, 'best.pt')\ntorch.load('best.pt')",
+        "torch.multinomial(torch.tensor(y[0, :5].abs().tolist()), 1)",
     ],
 )
 def test_made_up_values_give_a_reason_and_no_finding(bench, use):

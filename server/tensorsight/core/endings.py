@@ -37,7 +37,7 @@ class Raised:
 class Halted:
     """The program cannot go on, or did not want to. `detail` is the argument of `sys.exit`, or a message."""
 
-    cause: Literal["exit", "arguments", "input", "syntax", "overwritten", "hollow save", "source changed"]
+    cause: Literal["exit", "arguments", "input", "syntax", "overwritten", "source changed"]
     detail: str = ""
 
 

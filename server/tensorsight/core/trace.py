@@ -21,6 +21,14 @@ class LoopRun(NamedTuple):
     cut: bool
 
 
+class LoadingCut(NamedTuple):
+    """A loop that trains nothing was cut after `taken` of its `items`, which are 0 if they are not known."""
+
+    header: str
+    items: int
+    taken: int
+
+
 @dataclass(frozen=True)
 class TraceRequest:
     """`name` is a class or function in the file, or None for the script.
@@ -46,10 +54,19 @@ class TraceRequest:
     # Loops are shortened after this many seconds in them, and as in the earlier run that `loops` is from.
     loop_budget: float = 2
     loops: tuple[LoopRun, ...] = ()
+    loading_cuts: tuple[LoadingCut, ...] = ()
     # Large tensors get shapes and dtypes, but no values and no memory.
     hollow: bool = False
+    # They do not become hollow to save time.
+    keeps_values: bool = False
+    # The `timeout` of the run that this one repeats, so that both shorten the same things.
+    first_timeout: float = 0
     # Keep a log of what was patched, assumed, cut and refused.
     debug: bool = False
+
+    @property
+    def time_budget(self) -> float:
+        return self.first_timeout or self.timeout
 
 
 class NamedShape(NamedTuple):
@@ -98,6 +115,9 @@ class Trace:
     loops: list[LoopRun] = field(default_factory=list)
     # How long the iterations that were skipped would have taken.
     seconds_saved: float = 0
+    loading_cuts: list[LoadingCut] = field(default_factory=list)
+    # How long the ops would have taken that were hollow to save time.
+    seconds_hollow: float = 0
     # It ran with hollow tensors, so its values are made up.
     approximate: bool = False
     evidence: Evidence = field(default_factory=Evidence)
@@ -110,6 +130,10 @@ class Trace:
         if isinstance(self.ending, Completed):
             return "complete"
         return "failed" if isinstance(self.ending, CannotStart | NotStarted) else "partial"
+
+    @property
+    def has_cuts(self) -> bool:
+        return bool(self.loading_cuts) or any(loop.cut for loop in self.loops)
 
     def assume(self, assumption: str) -> None:
         if assumption not in self.assumptions:

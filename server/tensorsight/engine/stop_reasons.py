@@ -31,7 +31,6 @@ _HALTED = {
     "input": "the program waits for input(), which a trace cannot give",
     "syntax": "syntax error: {detail}",
     "overwritten": "backward fails: a tensor that it needs was overwritten",
-    "hollow save": "hollow tensors have no values to save",
     "source changed": "{detail} changed on disk while it was traced; trace again",
 }
 _INCONCLUSIVE = {

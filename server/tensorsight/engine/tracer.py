@@ -63,16 +63,15 @@ class Tracer:
         with suppress(UnreadableSource):
             self.checker.checked(path)
         request, outcome = self._traced(request, on_output)
-        ending = outcome.trace.ending
-        after_cut = isinstance(ending, endings.Inconclusive) and ending.cause == "shortened loop"
-        if after_cut and outcome.trace.seconds_saved < request.timeout / 2:
-            whole = replace(request, loop_budget=request.timeout)
-            retried = self._outcome(whole, workspace, None)
-            if not isinstance(retried.trace.ending, endings.TimeLimit):
-                request, outcome = whole, retried
+        while (fuller := _without_shortcut(request, outcome.trace)) and not self.cancel.is_set():
+            retried = self._outcome(fuller, workspace, None)
+            if isinstance(retried.trace.ending, endings.TimeLimit | endings.OutOfMemory):
+                break
+            request, outcome = fuller, retried
         trace = outcome.trace
         # The traces that verify fixes would repeat the debug log many times over.
-        request = replace(request, loops=tuple(trace.loops), debug=False)
+        request = replace(request, first_timeout=request.timeout, debug=False)
+        request = replace(request, loops=tuple(trace.loops), loading_cuts=tuple(trace.loading_cuts))
         sources = {
             ran: workspace.source(ran) for ran in (path, *trace.sources) if _is_current(workspace, trace, ran)
         }
@@ -197,6 +196,17 @@ class Tracer:
             list(dict.fromkeys([request.path, *trace.sources])), trace
         )
         return Outcome(workspace, trace, findings)
+
+
+def _without_shortcut(request: TraceRequest, trace: Trace) -> TraceRequest | None:
+    """A run that would show whether a failure is the program's own, if there is time for one."""
+    cause = trace.ending.cause if isinstance(trace.ending, endings.Inconclusive) else None
+    affordable = request.timeout / 2
+    if cause == "shortened loop" and request.loop_budget < request.timeout:
+        return replace(request, loop_budget=request.timeout) if trace.seconds_saved < affordable else None
+    if cause == "hollow tensors" and not (request.hollow or request.keeps_values):
+        return replace(request, keeps_values=True) if trace.seconds_hollow < affordable else None
+    return None
 
 
 def _is_current(workspace: Workspace, trace: Trace, path: str) -> bool:

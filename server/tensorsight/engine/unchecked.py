@@ -26,7 +26,7 @@ def unchecked(trace: Trace, target: str, sources: Mapping[str, Source]) -> Itera
         yield Unchecked(f"{_listed(functions)} never ran", functions[0].span)
     if trace.device == "cpu" and trace.progress:
         yield Unchecked("devices, since it ran on the CPU")
-    if any(loop.cut for loop in trace.loops):
+    if trace.has_cuts:
         yield Unchecked(f"the iterations that shortened loops skipped{_samples_skipped(trace)}")
     if trace.approximate:
         yield Unchecked("values, since large tensors were hollow")

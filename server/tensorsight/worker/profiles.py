@@ -9,9 +9,10 @@ from tensorsight.worker.base.features import Profile, Run
 from tensorsight.worker.devices import DeviceChoice
 from tensorsight.worker.diagnosis import diagnose_call
 from tensorsight.worker.guard import Landlock, PythonGuard
-from tensorsight.worker.hollow import HollowTensors, ParameterBudget
+from tensorsight.worker.hollow import HollowFiles, HollowTensors, ParameterBudget
 from tensorsight.worker.recording.checksums import Checksums
 from tensorsight.worker.recording.coverage import Coverage
+from tensorsight.worker.recording.hot_code import HotCode
 from tensorsight.worker.recording.journal import Journal
 from tensorsight.worker.recording.probes import Probes
 from tensorsight.worker.recording.probing import ProbedFunctions, ProbedImports
@@ -21,6 +22,7 @@ from tensorsight.worker.recording.watchers.functions import FunctionWatcher
 from tensorsight.worker.recording.watchers.layers import LayerWatcher
 from tensorsight.worker.recording.watchers.loaders import LoaderWatcher
 from tensorsight.worker.recording.watchers.optimizers import OptimizerWatcher
+from tensorsight.worker.shortening.compute import ComputeBudget
 from tensorsight.worker.shortening.loops import ShortLoops
 from tensorsight.worker.shortening.trainers import ShortTrainers
 from tensorsight.worker.simulation import SimulatedCuda
@@ -47,10 +49,12 @@ _RECORDING: Profile = (
 TRACE: Profile = (
     DeviceChoice,
     HollowTensors,
+    HollowFiles,
     SimulatedCuda,
     ParameterBudget,
     ProbedImports,
     *_RECORDING,
+    HotCode,
     Coverage,
     Checksums,
     Journal,
@@ -59,6 +63,7 @@ TRACE: Profile = (
     Unattended,
     SingleRank,
     InProcessLoaders,
+    ComputeBudget,
     ShortLoops,
     ShortTrainers,
     InertTrainerLoggers,

@@ -1,4 +1,4 @@
-"""What the iterations that a trace skipped may have done."""
+"""What the iterations that a trace skipped, or the branches that hollow values missed, may have done."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def may_have_skipped_optimizer(context: Context) -> bool:
 def _unreached(context: Context) -> Iterator[Site]:
     """The calls in loops, and in the functions that loops call, that left no record."""
     trace, evidence = context.trace, context.evidence
-    if trace is None or not any(loop.cut for loop in trace.loops):
+    if trace is None or not (trace.has_cuts or trace.approximate):
         return
     pending: list[Site] = []
     functions: dict[str | None, list[Site]] = defaultdict(list)

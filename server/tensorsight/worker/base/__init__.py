@@ -2,6 +2,8 @@
 
 import os
 
+# As `id`, which would call every audit hook, the guard's too. For the paths that each op takes.
+identity = object.__hash__
 WORKER_FOLDER = os.path.dirname(os.path.dirname(__file__))
 # Lightning is published under both names.
 LIGHTNING_PACKAGES = ("lightning.pytorch", "pytorch_lightning")

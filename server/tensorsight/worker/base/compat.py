@@ -19,6 +19,8 @@ from torch.utils.data._utils import worker as loader_worker
 # Inside this context, tensors answer for themselves: no mode or subclass is asked.
 raw_torch = torch._C.DisableTorchFunction
 transforms_are_active = torch._C._are_functorch_transforms_active
+is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+count_modes = torch._C._len_torch_function_stack
 is_functional = torch._C._functorch.is_functionaltensor
 next_sequence_number = torch.autograd._get_sequence_nr
 FunctionContext = torch.autograd.function.BackwardCFunction
@@ -37,7 +39,10 @@ DEVICE_CONTEXT = "torch.utils._device:DeviceContext"
 CHECKPOINT_CHECK = "torch.utils.checkpoint:_allowed_determinism_checks_to_fns[default]"
 COMPILER_DISABLED = "torch._dynamo.config:disable"
 TORCHSCRIPT_ENABLED = "torch.jit._state:_enabled.enabled"
+REDUCE_TENSOR = "torch:Tensor._reduce_ex_internal"
+REBUILD_TENSOR = "torch._utils:_rebuild_tensor"
 OPS_MODULE = "torch._ops"
+_PYTHON_SNAPSHOT = torch._C.DispatchKey.PythonTLSSnapshot
 without_dispatch_modes = _python_dispatch._disable_current_modes
 
 
@@ -149,6 +154,15 @@ def untyped(storage: Any) -> Any:
     return getattr(storage, "_untyped_storage", storage)
 
 
+def typed(storage: Any, dtype: torch.dtype) -> Any:
+    return torch.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+
+
+def rebuilds_from_storage(function: Any) -> bool:
+    """Whether a pickled tensor with this constructor is loaded through REBUILD_TENSOR."""
+    return function is torch._utils._rebuild_tensor_v2
+
+
 def inside_transform(tensor: torch.Tensor) -> torch.Tensor | None:
     """The tensor behind the wrapper that `vmap` or `func.grad` hands to its function, if this is one."""
     functorch = torch._C._functorch
@@ -222,6 +236,23 @@ def dispatch_mode(handle: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any])
     return kind()
 
 
+def can_add_modes() -> bool:
+    """Whether a mode that is entered now stays: backward and transforms restore what they found."""
+    return not (
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._current_graph_task_id() != -1
+        or transforms_are_active()
+        or torch._C._get_tracing_state()
+    )
+
+
+def resume_dispatch_modes() -> None:
+    """After a guard has restored the dispatcher's keys to a time when there was no mode."""
+    if torch._C._len_torch_dispatch_stack() and not inside_python_kernel():
+        for key in (torch._C.DispatchKey.Python, _PYTHON_SNAPSHOT):
+            torch._C._dispatch_tls_set_dispatch_key_included(key, True)
+
+
 def run_op(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call an op overload and leave no frame of torch's in the traceback, as a plain run does."""
     return op._op(*args, **kwargs)
@@ -266,7 +297,7 @@ def dispatches_in_python(tensor: torch.Tensor) -> bool:
 
 def inside_python_kernel() -> bool:
     """Whether a `__torch_dispatch__` is running, which switches off the dispatcher's keys above its own."""
-    return bool(torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.PythonTLSSnapshot))
+    return bool(torch._C._dispatch_tls_is_dispatch_key_excluded(_PYTHON_SNAPSHOT))
 
 
 @cache

@@ -3,6 +3,8 @@
 `x + y` becomes `probe(probe(x, M1) + probe(y, M2), M3)`. Each marker is a string constant that
 holds its expression's position. It also follows the expression's last instruction directly, which
 is how a frame's exact position is found on every Python, including those without `co_positions`.
+
+Code that may be plain Python keeps a copy with no probes, which runs while its gate is in the set HOT.
 """
 
 from __future__ import annotations
@@ -12,17 +14,22 @@ import builtins
 import dis
 import hashlib
 import marshal
+import operator
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
 from tensorsight.core import functions
 from tensorsight.core.source import Source, Span
+from tensorsight.worker.base import patterns
 
 PROBE = "__tensorsight_probe__"
 SAMPLE_PROBE = "__tensorsight_sample__"
 FOR, WHILE, AGAIN = "__tensorsight_for__", "__tensorsight_while__", "__tensorsight_again__"
-_MARK = "\0"
+COLLECT, REMAINDER = "__tensorsight_collect__", "__tensorsight_remainder__"
+HOT, HEAT = "__tensorsight_hot__", "__tensorsight_heat__"
+# A gate is a marker that stands for no expression.
+_MARK, _GATE = "\0", "\1"
 _CACHE_ENTRIES = 2000
 
 _PROBED = (
@@ -45,8 +52,10 @@ _CONDITION_FIELDS = frozenset({"test", "ifs", "guard"})
 _PASSED_OVER = {dis.opmap[name] for name in ("CACHE", "NOP") if name in dis.opmap}
 
 # Probed code runs as plain code would, until a feature patches these, and again once that is removed.
-vars(builtins).update(dict.fromkeys((PROBE, SAMPLE_PROBE, FOR), lambda value, _marker: value))
+vars(builtins).update(dict.fromkeys((PROBE, SAMPLE_PROBE, FOR, COLLECT), lambda value, _marker: value))
 vars(builtins).update(dict.fromkeys((WHILE, AGAIN), lambda _marker: True))
+vars(builtins).update({HOT: frozenset(), HEAT: lambda _gate: False})
+vars(builtins)[REMAINDER] = lambda count, period, *_: operator.mod(count, period)
 
 
 class Rewritten(NamedTuple):
@@ -115,6 +124,7 @@ class _Rewriter:
         self._tag = file_tag(source.path)
         self._in_sample_method = False
         self._jumps: set[ast.AST] = set()
+        self._remainders: dict[ast.AST, int] = {}
 
     def rewrite(self, tree: ast.Module) -> ast.Module:
         tree.body = self._block(tree.body)
@@ -131,15 +141,17 @@ class _Rewriter:
         if type(node).__name__ == "TypeAlias":
             return [node]
         header = self._source.span(_header(node) or node) if _may_be_shortened(node) else None
+        plain, whole = self._plain_iteration(node), self._source.span(node)
+        if isinstance(node, ast.If):
+            self._remainders.update(patterns.remainders(node.test))
         self._children(node)
         if isinstance(node, ast.For):
             node.body[:0] = self._report_names([node.target], node)
+            node.body = self._gated(plain, node.body, whole, node.iter)
             if header:
                 node.iter = self._call(FOR, [node.iter], header, node.iter)
-        if isinstance(node, ast.While) and header:
-            again = self._call(AGAIN, [], header, node.test)
-            node.test = ast.copy_location(ast.BoolOp(ast.And(), [node.test, again]), node.test)
-            return [ast.copy_location(ast.Expr(self._call(WHILE, [], header, node.test)), node.test), node]
+        if isinstance(node, ast.While):
+            return self._while(node, header, plain, whole)
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
             for target in targets:
@@ -153,24 +165,70 @@ class _Rewriter:
             node.value = self._sample(node.value)
         return [node]
 
+    def _while(
+        self, node: ast.While, header: Span | None, plain: list[ast.stmt] | None, whole: Span
+    ) -> list[ast.stmt]:
+        test, before = node.test, list[ast.stmt]()
+        if header:
+            node.test = ast.copy_location(ast.BoolOp(ast.And(), [test, self._call(AGAIN, [], header, test)]), test)
+            before.append(ast.copy_location(ast.Expr(self._call(WHILE, [], header, test)), test))
+        if plain:
+            node.body = self._gated(plain, _as_iteration(node), whole, test)
+            node.test = ast.copy_location(ast.Constant(True), test)
+        return [*before, node]
+
+    def _plain_iteration(self, node: ast.stmt) -> list[ast.stmt] | None:
+        if isinstance(node, ast.While) and not node.orelse:
+            return patterns.plain_copy(_as_iteration(node), self._in_sample_method)
+        return patterns.plain_copy(node.body, self._in_sample_method) if isinstance(node, ast.For) else None
+
+    def _gated(
+        self, plain: list[ast.stmt] | None, probed: list[ast.stmt], span: Span, place: ast.AST
+    ) -> list[ast.stmt]:
+        return [ast.copy_location(ast.If(self._gate(span, place), plain, probed), place)] if plain else probed
+
+    def _gate(self, span: Span, place: ast.AST) -> ast.expr:
+        """`gate in HOT or HEAT(gate)`, where `span` is all the code that the gate stands for."""
+        gate = ast.Constant(self._marker(span, mark=_GATE))
+        is_hot = ast.Compare(gate, [ast.In()], [ast.Name(HOT, ast.Load())])
+        test = ast.BoolOp(ast.Or(), [is_hot, ast.Call(ast.Name(HEAT, ast.Load()), [gate], [])])
+        return ast.fix_missing_locations(ast.copy_location(test, place))
+
+    def _repeated_expression(self, node: ast.expr) -> None:
+        """A comprehension or a lambda."""
+        span, parts = self._source.span(node), patterns.repeated_parts(node)
+        copies = [patterns.plain_copy([part.get()], self._in_sample_method) for part in parts]
+        source = node.generators[0] if isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp) else None
+        calls = any(isinstance(inner, ast.Call) for part in parts for inner in ast.walk(part.get()))
+        header = self._source.span(source.iter) if source and calls and not source.is_async else None
+        self._children(node)
+        for part, plain in zip(parts, copies, strict=True):
+            if plain:
+                part.set(ast.copy_location(ast.IfExp(self._gate(span, node), plain[0], part.get()), plain[0]))
+        if source and header:
+            source.iter = self._call(COLLECT, [source.iter], header, source.iter)
+
     def _function(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
         if functions.is_compiled_elsewhere(node):
             return
         outer, self._in_sample_method = self._in_sample_method, node.name in _SAMPLE_METHODS
         docstring = int(ast.get_docstring(node, clean=False) is not None)
-        node.body = self._block(node.body)
+        # A name is declared once, before both copies use it.
+        first, rest = node.body[:docstring], node.body[docstring:]
+        first += [item for item in rest if isinstance(item, ast.Global | ast.Nonlocal)]
+        rest = [item for item in rest if item not in first]
+        plain, place = patterns.plain_copy(rest, self._in_sample_method), node.body[0]
+        whole, rest = self._source.span(node), self._block(rest)
         self._in_sample_method = outer
         parameters = [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs]
-        entry = self._probe(
-            ast.copy_location(ast.Constant(...), node.body[0]), functions.header(self._source, node)
-        )
-        reports: list[ast.stmt] = [ast.copy_location(ast.Expr(entry), node.body[0])]
+        entry = self._probe(ast.copy_location(ast.Constant(...), place), functions.header(self._source, node))
+        reports: list[ast.stmt] = [ast.copy_location(ast.Expr(entry), place)]
         for parameter in parameters:
             span = self._source.span(parameter)
             span = span._replace(end_line=span.line, end_column=span.column + len(parameter.arg))
             if parameter.arg not in ("self", "cls"):
-                reports.append(self._report(parameter.arg, span, node.body[0], assigned=False))
-        node.body[docstring:docstring] = reports
+                reports.append(self._report(parameter.arg, span, place, assigned=False))
+        node.body = first + self._gated(plain, reports + rest, whole, place)
 
     def _children(self, node: ast.AST) -> None:
         for name, value in ast.iter_fields(node):
@@ -189,7 +247,13 @@ class _Rewriter:
                 setattr(node, name, self._visit(value))
 
     def _visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, patterns.REPEATED):
+            self._repeated_expression(node)
+            return node
         self._children(node)
+        if isinstance(node, ast.BinOp) and node in self._remainders:
+            span, wanted = self._source.span(node), ast.copy_location(ast.Constant(self._remainders[node]), node)
+            return self._probe(self._call(REMAINDER, [node.left, node.right, wanted], span, node), span)
         if isinstance(node, ast.Yield) and node.value and self._in_sample_method:
             node.value = self._sample(node.value)
         if not isinstance(node, _PROBED) or not isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
@@ -216,11 +280,14 @@ class _Rewriter:
     def _call(
         self, function: str, arguments: list[ast.expr], span: Span, node: ast.expr, assigned: bool = False
     ) -> ast.expr:
-        marker = f"{_MARK}{self._tag} {' '.join(map(str, span[1:]))} {int(assigned)}"
+        marker = self._marker(span, assigned)
         callee = ast.copy_location(ast.Name(function, ast.Load()), node)
         return ast.copy_location(
             ast.Call(callee, [*arguments, ast.copy_location(ast.Constant(marker), node)], []), node
         )
+
+    def _marker(self, span: Span, assigned: bool = False, mark: str = _MARK) -> str:
+        return f"{mark}{self._tag} {span[1]} {span[2]} {span[3]} {span[4]} {int(assigned)}"
 
     def _report_names(self, targets: list[ast.expr], place: ast.stmt) -> list[ast.stmt]:
         reports = []
@@ -241,6 +308,12 @@ class _Rewriter:
         if header is not None or not hasattr(node, "body"):
             span = self._source.span(header or node)
             self.statements.update(dict.fromkeys(range(node.lineno, span.end_line + 1), span[1:]))
+
+
+def _as_iteration(node: ast.While) -> list[ast.stmt]:
+    """The body that it would have as `while True`."""
+    leave = ast.copy_location(ast.Break(), node.test)
+    return [ast.copy_location(ast.If(node.test, node.body, [leave]), node.test)]
 
 
 def _header(node: ast.stmt) -> ast.expr | None:

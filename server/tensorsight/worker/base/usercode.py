@@ -12,10 +12,11 @@ from tensorsight.core.evidence import Stack
 from tensorsight.core.files import read_source
 from tensorsight.core.source import Source, Span
 from tensorsight.core.trace import TraceRequest
-from tensorsight.worker.base import instrument
+from tensorsight.worker.base import identity, instrument
 
 _LIBRARY_FOLDERS = frozenset({"site-packages", "dist-packages"})
 _STACK_DEPTH = 16
+_NEVER_OWN = ("tensorsight.", "torch.")
 
 
 class UserCode:
@@ -32,6 +33,7 @@ class UserCode:
         self._places: dict[str, tuple[Span, bool]] = {}
         self._spans: dict[int, tuple[Span, CodeType]] = {}
         self._stacks: dict[tuple[object, ...], Stack] = {}
+        self._foreign_modules: set[object] = set()
 
     def owns(self, path: str) -> bool:
         if not path.startswith(self._root) or path.startswith(self._foreign):
@@ -69,15 +71,19 @@ class UserCode:
 
     def stack(self, frame: FrameType | None) -> Stack:
         """The user's frames from this one outwards. Equal stacks are one object."""
-        files, frames = self._statements, []
+        frames, places = [], []
         while frame is not None:
-            if frame.f_code.co_filename in files:
-                frames.append(frame)
+            # Reading `f_code` calls every audit hook, so the commonest frames are told by their module.
+            if (module := frame.f_globals.get("__name__")) not in self._foreign_modules:
+                if (code := frame.f_code).co_filename in self._statements:
+                    frames.append(frame)
+                    places += identity(code), frame.f_lasti
+                elif code.co_filename.startswith(self._foreign) and str(module).startswith(_NEVER_OWN):
+                    self._foreign_modules.add(module)
             frame = frame.f_back
-        del frames[_STACK_DEPTH:]
-        key = tuple([(id(frame.f_code) << 24) + frame.f_lasti for frame in frames])
-        stack = self._stacks.get(key)
+        stack = self._stacks.get(key := tuple(places[: 2 * _STACK_DEPTH]))
         if stack is None:
+            del frames[_STACK_DEPTH:]
             spans = (self._span(frame.f_code, frame.f_lasti, frame.f_lineno) for frame in frames)
             stack = self._stacks[key] = tuple(spans)
         return stack

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from tensorsight.core.evidence import Failure
-from tensorsight.core.ops import family
+from tensorsight.core.endings import DataMissing, Halted, Raised
+from tensorsight.core.ops import CONVERSIONS, family
 from tensorsight.core.suspects import FreedGraph, NoCudaKernel, WrongDevice, WrongDtype
 from tensorsight.worker.base import WORKER_FOLDER, compat
 from tensorsight.worker.base.calls import Call, name_of
-from tensorsight.worker.base.errors import notes_of
+from tensorsight.worker.base.errors import Diagnosis, notes_of
 from tensorsight.worker.hollow.storage import is_hollow
 
 _EXPORTS = family("item tolist numpy array")
@@ -28,17 +28,19 @@ class MadeUpValues(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self._sizes_made_up = False
+        self._sizes_made_up = self._reached_python = False
         self._branched: set[CodeType] = set()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         to_integer = func in _TO_INTEGER
         if (to_integer or name_of(func) in _EXPORTS) and args and is_hollow(args[0]):
+            self._reached_python = True
             self._sizes_made_up |= to_integer or _holds_integers(args[0])
         return func(*args, **kwargs) if kwargs else func(*args)
 
     def note_op(self, call: Call, hollow: list[torch.Tensor], result: Any) -> None:
         """An op has run on made-up values."""
+        self._reached_python |= isinstance(result, int | float)
         if isinstance(result, bool):
             frames = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
             self._branched.add(next(c for c in frames if not c.co_filename.startswith(WORKER_FOLDER)))
@@ -47,12 +49,20 @@ class MadeUpValues(TorchFunctionMode):
             # A subscript's size depends on its masks alone.
             self._sizes_made_up |= bool(masks) or not str(call.function).startswith("aten.index.")
 
-    def may_have_caused(self, error: BaseException, failure: Failure | None) -> bool:
+    def may_have_caused(self, error: BaseException, diagnosis: Diagnosis) -> bool:
         """Whether the program might not have raised this with real values."""
         frames = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
         if notes_of(error).from_hollow_values or frames[-1] in self._branched:
             return True
-        return self._sizes_made_up and failure is not None and not failure.has(*_WHATEVER_THE_SIZES)
+        ending, failure = diagnosis.ending, diagnosis.failure
+        if failure is None:  # as when a loss of zero is divided by, or no epoch was the best and none is saved
+            has_exited = isinstance(ending, Halted) and ending.cause == "exit"
+            return self._reached_python and (has_exited or isinstance(ending, Raised | DataMissing))
+        if failure.has(*_WHATEVER_THE_SIZES):
+            return False
+        history = list(failure.call.since_batch()) if failure.call and failure.call.inputs else []
+        came_back = not history or any(node.op in CONVERSIONS for node in history)
+        return self._sizes_made_up or (self._reached_python and came_back)
 
 
 def _holds_integers(tensor: torch.Tensor) -> bool:

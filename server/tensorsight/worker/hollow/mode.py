@@ -17,25 +17,30 @@ from tensorsight.worker.hollow.storage import Layout, allocate, is_hollow, mark,
 
 # In elements. Exact values are worth more memory than those that are made up already.
 LARGE, _LARGE_IF_HOLLOW = 2**18, 2**14
+# Indices and masks decide what the program does next, and are worth more still.
+_LARGE_IF_WHOLE_NUMBERS = 2**24
+_PRODUCTS = re.compile(r"aten\.(\w*mm|convolution|mkldnn_rnn_layer|_scaled_dot_product\w+)\.")
 _READS_NO_VALUES = re.compile(r"aten\.(\w+_like|new_\w+)\.")
 _CLEARS = frozenset(
     f"aten.{op}.default" for op in ("zero_", "_foreach_zero_", "zeros", "zeros_like", "new_zeros")
 )
 
 
-def hollow_mode(made_up: MadeUpValues) -> Any:
+def hollow_mode(made_up: MadeUpValues, spares_memory: bool) -> Any:
+    """Unless it `spares_memory`, data keeps its values until it meets the model."""
+
     def dispatch(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with compat.raw_torch():
             if compat.is_composite(op):  # in inference mode, these arrive whole
                 with mode:
                     return compat.run_composite(op, args, kwargs)
-            return _answer(Call(op, args, kwargs), made_up)
+            return _answer(Call(op, args, kwargs), made_up, spares_memory)
 
     mode = compat.dispatch_mode(dispatch)
     return mode
 
 
-def _answer(call: Call, made_up: MadeUpValues) -> Any:
+def _answer(call: Call, made_up: MadeUpValues, spares_memory: bool) -> Any:
     op, name = call.function, _name(call.function)
     if compat.only_makes_view(op):
         return compat.run_op(*call)
@@ -45,9 +50,10 @@ def _answer(call: Call, made_up: MadeUpValues) -> Any:
     if hollow and name == "aten.any.default" and hollow[0].is_floating_point():
         # Real gradients are all zeros only once they are cleared, which is how clearing is noticed.
         return _marked(torch.tensor(not was_cleared(hollow[0])), written)
-    plan = plan_for(call) if _is_plain(call, operands) else None
+    may_be_hollow = hollow or spares_memory or _is_models_work(name, operands)
+    plan = plan_for(call) if may_be_hollow and _is_plain(call, operands) else None
     largest = max([plan.largest, *(item.numel() for item in (*hollow, *written))]) if plan else 0
-    if plan and largest >= (_LARGE_IF_HOLLOW if hollow else LARGE):
+    if plan and largest >= (_LARGE_IF_HOLLOW if hollow else _large_for(plan)):
         result = _marked(_made_up(plan, operands), written, name in _CLEARS)
     elif hollow:
         result = _marked(_run_on_hollow(call, hollow, plan, made_up), written, name in _CLEARS)
@@ -63,6 +69,17 @@ def _answer(call: Call, made_up: MadeUpValues) -> Any:
 @cache
 def _name(op: Any) -> str:
     return str(op)
+
+
+def _is_models_work(name: str, operands: list[torch.Tensor]) -> bool:
+    return any(item.requires_grad or isinstance(item, torch.nn.Parameter) for item in operands) or bool(
+        _PRODUCTS.match(name)
+    )
+
+
+def _large_for(plan: Plan) -> int:
+    is_whole = isinstance(plan.result, Layout) and plan.result.dtype in (torch.int64, torch.int32, torch.bool)
+    return _LARGE_IF_WHOLE_NUMBERS if is_whole else LARGE
 
 
 def _is_plain(call: Call, operands: list[torch.Tensor]) -> bool:
@@ -97,7 +114,14 @@ def _run_on_hollow(call: Call, hollow: list[torch.Tensor], plan: Plan | None, ma
             notes_of(error).from_hollow_values = True
         raise
     made_up.note_op(call, hollow, result)
+    # Zeros make NaN where real values would not, and many programs stop at a loss that is not finite.
+    if type(result) is torch.Tensor and plan and isinstance(plan.result, Layout) and _is_float(result):
+        result.nan_to_num_(0, 0, 0)
     return result
+
+
+def _is_float(tensor: torch.Tensor) -> bool:
+    return bool(tensor.is_floating_point() and tensor.element_size() > 1)
 
 
 def _marked(result: Any, written: list[torch.Tensor], cleared: bool = False) -> Any:

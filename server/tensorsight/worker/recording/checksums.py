@@ -12,6 +12,7 @@ from tensorsight.core.facts import FLOAT_DTYPES, INTEGER_DTYPES
 from tensorsight.core.trace import Trace
 from tensorsight.worker.base.compat import raw_torch, transforms_are_active, without_dispatch_modes
 from tensorsight.worker.base.features import Feature, Run
+from tensorsight.worker.hollow import is_hollow
 from tensorsight.worker.recording.graph import memory_of
 from tensorsight.worker.recording.recorder import Observer, Recorder
 
@@ -51,7 +52,7 @@ def _sample(tensor: torch.Tensor) -> torch.Tensor | None:
     """Evenly spaced elements, or None if they cannot be read without a side effect."""
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or transforms_are_active():
         return None
-    if memory_of(tensor).node is None:
+    if memory_of(tensor).node is None or is_hollow(tensor):
         return None
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta or not tensor.numel():
         return None

@@ -17,6 +17,7 @@ import torch
 from tensorsight.core.evidence import Layer, Node, Stack
 from tensorsight.core.facts import TensorFacts
 from tensorsight.core.ops import Marker
+from tensorsight.worker.base import identity
 from tensorsight.worker.base.calls import Call
 
 # A recurrence has new inputs at every step. Past this many, only the inputs' facts tell steps apart.
@@ -57,12 +58,13 @@ def memory_of(tensor: torch.Tensor) -> Memory:
 class Graph:
     def __init__(self, device_of: Callable[[torch.Tensor], str | None]) -> None:
         self.nodes: list[Node] = []
+        self.kept: set[Node] = set()
         self._device_of = device_of
-        self._tracked: dict[int, Tracked] = {}
+        self.tracked: dict[int, Tracked] = {}
         self._facts: dict[tuple[Any, ...], TensorFacts] = {}
         self._known: dict[tuple[Any, ...], Node] = {}
         self._variants: Counter[tuple[Any, ...]] = Counter()
-        self._parameter_count = 0
+        self.parameter_count = 0
 
     def facts(self, tensor: torch.Tensor) -> TensorFacts:
         """Equal facts are one object."""
@@ -85,7 +87,7 @@ class Graph:
 
     def track(self, tensor: torch.Tensor, stack: Callable[[], Stack]) -> Tracked:
         """A tensor's record. One that was made or changed unseen gets a node at `stack`."""
-        tracked, facts = self._tracked.get(id(tensor)), self.facts(tensor)
+        tracked, facts = self.tracked.get(identity(tensor)), self.facts(tensor)
         if tracked is not None and tracked.node.facts is facts:
             return tracked
         if tracked is not None:
@@ -96,13 +98,13 @@ class Graph:
         return self.bind(tensor, self.make(Marker.ALIAS, facts, stack(), (twin,), ("0",), {}, view=True))
 
     def peek(self, tensor: torch.Tensor) -> Tracked | None:
-        return self._tracked.get(id(tensor))
+        return self.tracked.get(identity(tensor))
 
     def bind(self, tensor: torch.Tensor, node: Node) -> Tracked:
-        tracked = self._tracked.get(id(tensor))
+        tracked = self.tracked.get(key := identity(tensor))
         if tracked is None:
-            tracked = self._tracked[id(tensor)] = Tracked(tensor, self._forget)
-            tracked.key = id(tensor)
+            tracked = self.tracked[key] = Tracked(tensor, self._forget)
+            tracked.key = key
         tracked.node, tracked.memory = node, memory_of(tensor)
         if not node.view:
             tracked.memory.node = node
@@ -110,7 +112,7 @@ class Graph:
 
     def update(self, tensor: torch.Tensor, change: Node) -> Tracked:
         """Bind a tensor to the op that changed it. A parameter stays that parameter."""
-        tracked = self._tracked.get(id(tensor))
+        tracked = self.tracked.get(identity(tensor))
         if tracked is None or tracked.node.parameter_id is None:
             return self.bind(tensor, change)
         old, facts = tracked.node, self.facts(tensor)
@@ -122,9 +124,9 @@ class Graph:
         return self.bind(tensor, self._known[key])
 
     def add_parameter(self, parameter: torch.Tensor, data: Node | None, stack: Stack) -> Node:
-        self._parameter_count += 1
+        self.parameter_count += 1
         inputs = (data,) if data else ()
-        options = {"id": self._parameter_count}
+        options = {"id": self.parameter_count}
         node = Node(Marker.PARAMETER, self.facts(parameter), stack, inputs, ("0",) * len(inputs), options)
         return self.bind(parameter, self._keep(node)).node
 
@@ -169,8 +171,9 @@ class Graph:
 
     def _keep(self, node: Node) -> Node:
         self.nodes.append(node)
+        self.kept.add(node)
         return node
 
     def _forget(self, tracked: Tracked) -> None:
-        if self._tracked.get(tracked.key) is tracked:
-            del self._tracked[tracked.key]
+        if self.tracked.get(tracked.key) is tracked:
+            del self.tracked[tracked.key]

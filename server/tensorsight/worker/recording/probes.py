@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ from tensorsight.core.evidence import Number, Value
 from tensorsight.core.facts import TensorFacts
 from tensorsight.core.trace import Trace
 from tensorsight.worker.base import instrument
+from tensorsight.worker.base import identity
 from tensorsight.worker.base.compat import raw_torch
 from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.patches import Patch, replace
@@ -29,9 +32,14 @@ class Probes(Feature):
         self._values: list[Value] = []
         self._numbers: list[Number] = []
         self._states: dict[str, list[TensorFacts]] = {}
+        self._latest: dict[str, TensorFacts] = {}
         self._onlooker: Onlooker | None = None
         # The markers of the functions that have begun. Each reports `...` first.
         self.entered: set[str] = set()
+        # The files that have had a function called other than by an import.
+        self.called: set[str] = set()
+        # The sizes of the first NumPy array at each expression.
+        self.array_sizes: set[int] = set()
 
     def patches(self) -> Iterator[Patch]:
         yield replace(f"builtins:{instrument.PROBE}", self._probe(), "sees the value of each expression")
@@ -52,10 +60,15 @@ class Probes(Feature):
     def _probe(self) -> Callable[[Any, str], Any]:
         """A closure, since it runs for every expression."""
         recorder, tensor_type = self._recorder, torch.Tensor
+        tracked, latest = recorder.graph.tracked, self._latest
         numbers: dict[str, list[int]] = {}
+        arrays: set[str] = set()
 
         def probe(value: Any, marker: str) -> Any:
             kind = type(value)
+            if kind is tensor_type and (known := tracked.get(identity(value))) is not None:
+                if known.node.facts is latest.get(marker) and not recorder.muted:
+                    return value
             try:
                 if kind is int and not recorder.muted:
                     seen = numbers.setdefault(marker, [])
@@ -63,17 +76,29 @@ class Probes(Feature):
                         seen.append(value)
                         self._numbers.append(Number(recorder.code.place(marker)[0], value))
                 elif value is ...:
-                    self.entered.add(marker)
+                    self._enter(marker)
                 elif issubclass(kind, tensor_type):
                     if not recorder.muted:
                         self._see(value, marker)
                     elif self._onlooker:
                         self._onlooker(value, marker)
+                elif kind.__name__ == "ndarray" and kind.__module__ == "numpy" and marker not in arrays:
+                    arrays.add(marker)
+                    self.array_sizes.update(value.shape)
             except Exception as error:
                 self.run.containment.contain(self, error)
             return value
 
         return probe
+
+    def _enter(self, marker: str) -> None:
+        self.entered.add(marker)
+        frame: FrameType | None = sys._getframe(2)
+        if frame and (path := frame.f_code.co_filename) not in self.called:
+            while frame and not (frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__"):
+                frame = frame.f_back
+            if frame is None:
+                self.called.add(path)
 
     def _see(self, tensor: torch.Tensor, marker: str) -> None:
         recorder, code = self._recorder, self._recorder.code
@@ -81,7 +106,7 @@ class Probes(Feature):
             node = recorder.graph.track(
                 tensor, lambda: code.extended(recorder.here()[1:], code.place(marker)[0])
             ).node
-        seen = self._states.setdefault(marker, [])
+        seen, self._latest[marker] = self._states.setdefault(marker, []), node.facts
         if node.facts not in seen and len(seen) < _STATES_PER_EXPRESSION:
             seen.append(node.facts)
             span, assigned = code.place(marker)

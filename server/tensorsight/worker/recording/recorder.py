@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -15,9 +14,10 @@ from torch.overrides import TorchFunctionMode
 
 from tensorsight.core.evidence import Event, Layer, Node, Number, Stack, Value
 from tensorsight.core.facts import TensorFacts
-from tensorsight.core.ops import ARITHMETIC, CONVERSIONS, DROPOUTS, QUERIES, Marker, family
+from tensorsight.core.ops import ARITHMETIC, CONVERSIONS, DROPOUTS, MOVES, QUERIES, Marker, family
 from tensorsight.core.source import Span
 from tensorsight.core.trace import Trace
+from tensorsight.worker.base import identity
 from tensorsight.worker.base.calls import Call, name_of, tensors_in
 from tensorsight.worker.base.compat import (
     active_modes,
@@ -32,15 +32,18 @@ from tensorsight.worker.base.errors import Attempt, notes_of
 from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.recording import indices
 from tensorsight.worker.recording.graph import Graph, Memory, Tracked, memory_of
+from tensorsight.worker.recording.repeats import Operands, Repeats
 from tensorsight.worker.simulation import SimulatedCuda, device_name
 
-_OPTIMIZER_FOLDER = os.path.dirname(torch.optim.__file__)
 _EXPORTS = family("item numpy tolist")
 _BEFORE_EXPORT = family("detach data cpu")
 _EXPORTED = TensorFacts((), requires_grad=False)
 _EVENTS_IN_FULL = 3000
 _EVENTS_PER_PLACE = 8
 _NO_FACTS = TensorFacts()
+# Their results depend on more than their arguments' nodes say.
+_NEVER_REPEATED = CONVERSIONS | MOVES | family("grad data")
+_is_grad_enabled, _is_inference, _new_tuple = torch.is_grad_enabled, torch.is_inference_mode_enabled, tuple.__new__
 
 
 class Op(NamedTuple):
@@ -58,11 +61,20 @@ class Op(NamedTuple):
         return self.results[0][1]
 
 
+@dataclass(slots=True)
+class _Count:
+    stack: Stack
+    ops: int = 0
+
+
 class Observer:
     """How a feature follows the recording."""
 
     def saw_op(self, op: Op) -> None:
-        pass
+        """Any but the repeat of a small op that adds nothing to autograd's graph."""
+
+    def saw_stack(self, stack: Stack) -> None:
+        """An op has run at this stack for the first time."""
 
     def saw_event(self, event: Event) -> None:
         pass
@@ -82,12 +94,16 @@ class Recorder(Feature, TorchFunctionMode):
         super().__init__(run)
         self.code = run.code
         self.graph = Graph(device_name if run.find(SimulatedCuda) else lambda tensor: str(tensor.device))
+        self._simulations = cuda.modes()[-1:] if (cuda := run.find(SimulatedCuda)) else []
         self.muted = False
         self.time = self.last_write = 0
         self.layers: list[Layer] = []
         self.observers: tuple[Observer, ...] = ()
+        self._op_observers: tuple[Callable[[Op], None], ...] = ()
+        self._repeats = Repeats(self.graph.tracked)
         self._events: list[Event] = []
-        self._op_counts: Counter[Span] = Counter()
+        # By the id of a stack, which is quicker to look up.
+        self._op_counts: dict[int, _Count] = {}
         self._exports: deque[tuple[object, Node]] = deque(maxlen=16)
         self._event_counts: Counter[tuple[Any, ...]] = Counter()
 
@@ -98,16 +114,21 @@ class Recorder(Feature, TorchFunctionMode):
         trace.progress = self.time
         trace.evidence.nodes += self.graph.nodes
         trace.evidence.events += self._events
-        trace.evidence.op_counts += [Number(*count) for count in self._op_counts.items()]
+        by_place: Counter[Span] = Counter()
+        for count in list(self._op_counts.values()):
+            by_place.update(dict.fromkeys(count.stack[:1], count.ops))
+        trace.evidence.op_counts += [Number(*count) for count in by_place.items()]
 
     @contextmanager
     def observed_by(self, observer: Observer) -> Iterator[None]:
         contained: Any = Contained(observer, self.run.containment)
         self.observers += (contained,)
+        self._op_observers += (contained.saw_op,) * (type(observer).saw_op is not Observer.saw_op)
         try:
             yield
         finally:
             self.observers = tuple(other for other in self.observers if other is not contained)
+            self._op_observers = tuple(other for other in self._op_observers if other is not contained.saw_op)
 
     def enter_layer(self, layer: Layer) -> None:
         self.layers.append(layer)
@@ -116,14 +137,56 @@ class Recorder(Feature, TorchFunctionMode):
         self.layers.pop()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = name_of(func)
-        if name in QUERIES or _called_by_optimizer(sys._getframe(1)):
+        name, caller = name_of(func), sys._getframe(1)
+        # A step is one event; the ops inside it would outnumber the model's own.
+        if name in QUERIES or str(caller.f_globals.get("__name__")).startswith("torch.optim."):
             try:
                 return func(*args, **kwargs) if kwargs else func(*args)
             except Exception as error:
                 self.note_attempt(error, name, Call(func, args, kwargs or {}))
                 raise
-        return self.record(name, Call(func, args, kwargs or {}))
+        stack, repeats = self.code.stack(caller), self._repeats
+        operands: Operands = []
+        layer = self.layers[-1] if self.layers else None
+        parts = [func, identity(stack), layer, _is_grad_enabled(), _is_inference()]
+        if kwargs:
+            parts += kwargs
+        if not repeats.describe((*args, *kwargs.values()) if kwargs else args, parts, operands):
+            return self._record(name, Call(func, args, kwargs or {}), stack, {})
+        key = tuple(parts)
+        if (known := repeats.known.get(key)) is None:
+            return self._record(name, Call(func, args, kwargs or {}), stack, {}, key)
+        node, dtype, has_base, is_small, shortcut = known
+        first = next_sequence_number()
+        try:
+            if shortcut:
+                result = shortcut(func, args, kwargs)
+            else:
+                result = func(*args, **kwargs) if kwargs else func(*args)
+        except Exception as error:
+            self.note_attempt(error, name, Call(func, args, kwargs or {}))
+            raise
+        with raw_torch():
+            if (
+                type(result) is torch.Tensor
+                and identity(result) not in self.graph.tracked
+                and result.shape == node.facts.shape
+                and result.dtype is dtype
+                and result.requires_grad is node.facts.requires_grad
+                and (base_of(result) is not None) is has_base
+            ):
+                memory = self.graph.bind(result, node).memory
+                if is_small and first == next_sequence_number():
+                    self.time += 1
+                    self._op_counts[parts[1]].ops += 1
+                    return result
+                made = [(memory, node)]
+            else:  # by its operands' values or strides, or under autocast
+                del repeats.known[key]
+                call = Call(func, args, kwargs or {})
+                made = self._add_results(name, call, stack, *self._operands_of(call, {}), result)
+        self._finish(first, stack, operands, made)
+        return result
 
     @contextmanager
     def muting(self) -> Iterator[None]:
@@ -144,11 +207,14 @@ class Recorder(Feature, TorchFunctionMode):
 
     def record(self, op: str, call: Call, **details: Any) -> Any:
         """Run a call and add what it made or changed to the graph."""
+        return self._record(op, call, self.here(), details)
+
+    def _record(
+        self, op: str, call: Call, stack: Stack, details: dict[str, Any], key: tuple[Any, ...] | None = None
+    ) -> Any:
         with raw_torch():
-            tensors, options = call.split()
-            operands = [self.graph.track(tensor, self.here) for tensor in tensors.values()]
+            tensors, options, operands, versions = self._operands_of(call, details)
             before = [(tracked.memory, tracked.node) for tracked in operands]
-            versions = [version_of(tensor) for tensor in tensors.values()]
         first = next_sequence_number()
         try:
             if op in indices.CHECKED:
@@ -157,25 +223,51 @@ class Recorder(Feature, TorchFunctionMode):
         except Exception as error:
             self.note_attempt(error, op, call)
             raise
-        self.time += 1
         with raw_torch():
-            stack = self._stack_for(op, call)
-            made = self._add_results(op, call, stack, tensors, options | details, operands, versions, result)
-        if stack:
-            self._op_counts[stack[0]] += 1
-        if made:
-            recorded = Op(first, next_sequence_number(), stack, self.time, before, made)
-            for observer in self.observers:
-                observer.saw_op(recorded)
+            stack = self._stack_for(op, call, stack)
+            made = self._add_results(op, call, stack, tensors, options, operands, versions, result)
+            if key and len(made) == 1 and self._can_repeat(op, call, tensors, made[0][1], result):
+                shortcuts = (mode.shortcut(op, call) for mode in self._simulations)
+                self._repeats.keep(key, made[0][1], result, next(shortcuts, None))
+        self._finish(first, stack, before, made)
         return result
+
+    def _operands_of(
+        self, call: Call, details: dict[str, Any]
+    ) -> tuple[dict[str, torch.Tensor], dict[str, Any], list[Tracked], list[int]]:
+        tensors, options = call.split()
+        operands = [self.graph.track(tensor, self.here) for tensor in tensors.values()]
+        return tensors, options | details, operands, [version_of(tensor) for tensor in tensors.values()]
+
+    def _can_repeat(self, op: str, call: Call, tensors: dict[str, torch.Tensor], node: Node, result: Any) -> bool:
+        """Whether the same call on the same nodes would need nothing but this node again."""
+        has_indices = op in indices.CHECKED and (op != "getitem" or len(tensors) > 1 or _has_list(call.args[1]))
+        return (
+            type(result) is torch.Tensor
+            and node in self.graph.kept
+            and node.facts.shape is not None
+            and not (node.in_place or has_indices or op in _NEVER_REPEATED)
+            and all(result is not tensor for tensor in tensors.values())
+            # The device of what is made from nothing is the current one.
+            and bool(tensors)
+            and "device" not in call.kwargs
+        )
+
+    def _finish(self, first: int, stack: Stack, operands: Operands, made: Operands) -> None:
+        self.time += 1
+        (self._op_counts.get(identity(stack)) or self._first_at(stack)).ops += 1
+        if made:
+            recorded = _new_tuple(Op, (first, next_sequence_number(), stack, self.time, operands, made))
+            for saw_op in self._op_observers:
+                saw_op(recorded)
 
     def record_step(self, updated: list[torch.Tensor]) -> None:
         """An optimizer's step counts as one op, which writes these parameters."""
-        self.time += 1
         with raw_torch():
             writer = self.graph.make(Marker.STEP, _NO_FACTS, self.here(), (), (), {}, in_place=True)
             for parameter in updated:
                 self._note_write(self.graph.track(parameter, self.here).memory, writer)
+        self.time += 1
 
     def note_attempt(self, error: Exception, op: str, call: Call) -> Attempt:
         """Attach a call to its exception, unless a call further in has already."""
@@ -201,11 +293,17 @@ class Recorder(Feature, TorchFunctionMode):
         """Events are left out here."""
         self._events.append(Event("gap", ()))
 
-    def _note_write(self, memory: Memory, writer: Node) -> None:
-        memory.writes[writer] = self.last_write = self.time
+    def _first_at(self, stack: Stack) -> _Count:
+        count = self._op_counts[identity(stack)] = _Count(stack)
+        for observer in self.observers:
+            observer.saw_stack(stack)
+        return count
 
-    def _stack_for(self, op: str, call: Call) -> Stack:
-        stack = self.here()
+    def _note_write(self, memory: Memory, writer: Node) -> None:
+        """By the op that is about to be counted."""
+        memory.writes[writer] = self.last_write = self.time + 1
+
+    def _stack_for(self, op: str, call: Call, stack: Stack) -> Stack:
         if op in CONVERSIONS and call.args:
             origin = next(
                 filter(None, (observer.origin_of(call.args[0]) for observer in self.observers)), None
@@ -229,6 +327,7 @@ class Recorder(Feature, TorchFunctionMode):
         inputs, roles = tuple([tracked.node for tracked in operands]), tuple(tensors)
         if op in _EXPORTS and (inputs[0].facts.requires_grad or inputs[0].op in _BEFORE_EXPORT):
             self._exports.append((result, graph.make(op, _EXPORTED, stack, inputs, roles, {}, layer)))
+            self._repeats.exported = {identity(exported) for exported, _ in self._exports}
         elif self._exports and (op in CONVERSIONS or op in ARITHMETIC):
             for role, source in self._imported(call):
                 inputs, roles = (*inputs, source), (*roles, role)
@@ -283,6 +382,5 @@ def _shares_memory(tensor: torch.Tensor, operands: list[Tracked]) -> bool:
     return bool(operands) and memory_of(tensor) is operands[0].memory
 
 
-def _called_by_optimizer(frame: FrameType) -> bool:
-    """A step is one event; the ops inside it would outnumber the model's own."""
-    return frame.f_code.co_filename.startswith(_OPTIMIZER_FOLDER)
+def _has_list(index: Any) -> bool:
+    return type(index) is list or (type(index) is tuple and any(type(part) in (list, tuple) for part in index))

@@ -2,6 +2,7 @@
 
 A loop qualifies by what its iterations do: a backward pass, a step, loading a batch, or calling the same
 modules again without gradients. Loops inside a module's call are part of the model, and stay whole.
+`loading` judges all other `for` loops and comprehensions.
 """
 
 from __future__ import annotations
@@ -14,10 +15,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from itertools import chain, islice
 from types import FrameType
 from typing import Any
 
-from tensorsight.core.endings import Inconclusive, NeedsGpu
+from tensorsight.core.endings import Inconclusive, NeedsGpu, OutOfMemory
 from tensorsight.core.evidence import Event
 from tensorsight.core.source import Span
 from tensorsight.core.trace import LoopRun, Trace
@@ -25,16 +27,21 @@ from tensorsight.worker.base import WORKER_FOLDER, compat, instrument
 from tensorsight.worker.base.errors import Diagnosis
 from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.patches import Patch, replace, wrap
+from tensorsight.worker.hollow import HollowTensors
 from tensorsight.worker.recording.recorder import Observer, Recorder
 from tensorsight.worker.recording.watchers.loaders import LoaderWatcher
 from tensorsight.worker.shortening import skipping
+from tensorsight.worker.shortening.loading import Loading, LoadingLoops
+from tensorsight.worker.shortening.periods import Periods
 from tensorsight.worker.shortening.schedules import Schedules
-from tensorsight.worker.shortening.side_effects import Cuts, may_come_from_cuts
+from tensorsight.worker.shortening.side_effects import Cuts, may_come_from_cuts, may_come_from_less_data
 
 # A run that would end within this many budgets is left whole.
 _BUDGETS_TOLERATED = 4
 # Once one loop is cut, others follow if that saves this part of a budget.
 _WORTHWHILE = 0.25
+# With no values to change, more iterations show little that is new.
+_PART_IF_HOLLOW = 1 / 8
 _FIRST_ITERATIONS = 2
 _LOOPS_REMEMBERED = 5000
 
@@ -45,10 +52,11 @@ class Loop:
     def __init__(self, loops: ShortLoops) -> None:
         self.activity, self.work, self.calls = loops.activity, loops.work, loops.calls
         self.cuts, self.updates = loops.cuts, loops.updates
-        self.scheduled = loops.schedules.counts
+        self.scheduled, self.turns = loops.schedules.counts, loops.periods.turns()
         self.iterations = self.pattern = 0
         self.began, self.entered = 0.0, loops.last_iteration
         self.number: int | None = None
+        self.is_ending = False
 
 
 class ShortLoops(Feature, Observer):
@@ -56,7 +64,7 @@ class ShortLoops(Feature, Observer):
         super().__init__(run)
         self._recorder, self._request = run.require(Recorder), run.request
         run.require(LoaderWatcher)
-        self.schedules = Schedules(self._recorder)
+        self.schedules, self.periods, self._loading = Schedules(self._recorder), Periods(run), LoadingLoops(run)
         self._runs: list[LoopRun] = []
         # `activity` changes with any of the others, so a plain loop compares one number in each iteration.
         self.activity = self.work = self.updates = self.cuts = 0
@@ -80,6 +88,8 @@ class ShortLoops(Feature, Observer):
         yield replace(f"builtins:{instrument.FOR}", self._for, reason)
         yield replace(f"builtins:{instrument.WHILE}", self._while, reason)
         yield replace(f"builtins:{instrument.AGAIN}", self._again, reason)
+        yield replace(f"builtins:{instrument.COLLECT}", self._collect, reason)
+        yield replace(f"builtins:{instrument.REMAINDER}", self.periods.remainder, "follows it past a cut")
         yield wrap(compat.LOADER_NEXT, self._next_batch, "skips batches without loading them")
         yield wrap("torch.optim.lr_scheduler:LRScheduler.step", self.schedules.step, "follows it past a cut")
 
@@ -87,17 +97,22 @@ class ShortLoops(Feature, Observer):
         on_removal.enter_context(self._recorder.observed_by(self))
 
     def contribute(self, trace: Trace) -> None:
-        trace.loops, trace.seconds_saved = list(self._runs), self._seconds_saved
-        trace.evidence.nodes += self.schedules.nodes()
+        trace.loops, trace.loading_cuts = list(self._runs), list(self._loading.cuts)
+        trace.seconds_saved = self._seconds_saved + self._loading.seconds_saved
+        if not self._loading.cuts:  # or else the number of steps is not the program's
+            trace.evidence.nodes += self.schedules.nodes()
 
     def reconsider(self, error: BaseException, diagnosis: Diagnosis) -> Diagnosis | None:
-        if not self.cuts or isinstance(diagnosis.ending, NeedsGpu) or isinstance(error, ImportError):
+        if isinstance(diagnosis.ending, NeedsGpu | OutOfMemory) or isinstance(error, ImportError):
             return None
+        failure, code, loading = diagnosis.failure, self.run.code, self._loading
         cuts = Cuts(self._recorder.graph.nodes, self._nodes_before_cuts, self._has_cut_training)
-        is_fault = diagnosis.failure or diagnosis.overwrites
-        if is_fault and not may_come_from_cuts(diagnosis.failure, cuts, self.run.code):
-            return None
-        return Diagnosis(Inconclusive(diagnosis.ending, "shortened loop"), diagnosis.stack)
+        is_fault = failure or diagnosis.overwrites
+        if (self.cuts and (not is_fault or may_come_from_cuts(failure, cuts, code))) or (
+            loading.cuts and (not is_fault or may_come_from_less_data(failure, loading.known_sizes, code))
+        ):
+            return Diagnosis(Inconclusive(diagnosis.ending, "shortened loop"), diagnosis.stack)
+        return None
 
     def is_due(self, loop: Loop, left: Callable[[], int | None] = lambda: None, marker: str = "") -> bool:
         """Call it between iterations. Whether to cut the loop now, with `left` iterations to go.
@@ -125,7 +140,7 @@ class ShortLoops(Feature, Observer):
         # The last iteration will do as the second of an epoch loop, or of a loop that has been seen before.
         is_known = bool(marker) and (had_cut or marker in self._shortened)
         enough = loop.iterations >= _FIRST_ITERATIONS or (is_known and left() is not None)
-        if not earlier.cut and not (enough and self._spent() >= self._request.loop_budget):
+        if not earlier.cut and not (enough and self._spent() >= self._budget()):
             return False
         count = left()
         if count is not None and count < 2:
@@ -140,8 +155,13 @@ class ShortLoops(Feature, Observer):
         self._shortened.add(marker)
         return True
 
-    def note_cut(self, loop: Loop, how: str, place: Span | None = None, skipped: int = 0) -> None:
-        """`skipped` counts the iterations that are left out, where that is known."""
+    def note_cut(
+        self, loop: Loop, how: str, place: Span | None = None, skipped: int = 0, drained: int = 0
+    ) -> bool:
+        """`skipped` or `drained` counts the iterations that are left out, where that is known.
+
+        Gives whether one more iteration would reach a periodic check that has not held yet.
+        """
         recorder = self._recorder
         place = place or next(iter(recorder.here()), None)
         if not self.cuts:
@@ -153,6 +173,12 @@ class ShortLoops(Feature, Observer):
         self.schedules.skip(loop.scheduled, loop.iterations, skipped)
         where = f" at {os.path.basename(place.path)}:{place.line}" if place else ""
         self.run.assume(f"the loop{where} is shortened: {how}", verb="cut")
+        return loop.iterations > 0 and self.periods.skip(loop.turns, loop.iterations, skipped or drained or None)
+
+    def _budget(self) -> float:
+        budget = self._request.loop_budget
+        is_reduced = self.run.find(HollowTensors) and budget < self._request.time_budget
+        return budget * _PART_IF_HOLLOW if is_reduced else budget
 
     def _spent(self) -> float:
         """Time on the processor varies least between runs. The clock counts too, for runs that wait."""
@@ -160,7 +186,7 @@ class ShortLoops(Feature, Observer):
         return max(time.thread_time() - processor, (time.monotonic() - clock) / _BUDGETS_TOLERATED)
 
     def _is_worth_cutting(self, ahead: float) -> bool:
-        budget = self._request.loop_budget
+        budget = self._budget()
         if self.cuts:
             return ahead >= _WORTHWHILE * budget
         return self._spent() + ahead >= _BUDGETS_TOLERATED * budget
@@ -183,25 +209,46 @@ class ShortLoops(Feature, Observer):
             self._stir()
 
     def _for(self, iterable: Iterable[Any], marker: str) -> Iterable[Any]:
-        return iterable if self._recorder.layers else self._iterations(iter(iterable), marker)
+        if self._recorder.layers or threading.get_ident() != self._thread:
+            return iterable
+        return chain.from_iterable(self._rows(iter(iterable), marker, Loop(self)))
 
-    def _iterations(self, iterator: Iterator[Any], marker: str) -> Iterator[Any]:
-        loop = Loop(self)
-        for taken, item in enumerate(_Started(iterator), 1):
-            yield item
-            if loop.activity != self.activity and self.is_due(
-                loop, partial(skipping.items_left, iterator, taken), marker
-            ):
-                yield from _Started(self._cut(loop, iterator, taken, self._recorder.code.place(marker)[0]))
-                return
+    def _collect(self, iterable: Iterable[Any], marker: str) -> Iterable[Any]:
+        """A comprehension that trains or evaluates stays whole."""
+        if self._recorder.layers or threading.get_ident() != self._thread:
+            return iterable
+        return chain.from_iterable(self._rows(iter(iterable), marker, None))
+
+    def _rows(self, iterator: Iterator[Any], marker: str, loop: Loop | None) -> Iterator[Iterable[Any]]:
+        """The items, one at a time or, for plain Python, in rows that pass through no code of ours."""
+        # A chain never asks a finished iterator again, which might start anew.
+        items, taken, idle, loading = chain(_Started(iterator)), 0, self.activity, None
+        for item in items:
+            yield (item,)
+            taken += 1
+            if self.activity == idle:
+                loading = loading or Loading(self._loading, iterator, marker)
+                if (row := loading.next_row(taken)) is None:
+                    self._loading.note_cut(marker, taken, left := loading.left(taken))
+                    yield _Started(skipping.pass_over(iterator, left - 1)) if left else ()
+                    return
+                if row:
+                    yield islice(items, row)
+                    taken += row
+            elif loop and loop.activity != self.activity:
+                if self.is_due(loop, partial(skipping.items_left, iterator, taken), marker):
+                    yield _Started(self._cut(loop, iterator, taken, self._recorder.code.place(marker)[0]))
+                    return
 
     def _cut(self, loop: Loop, iterator: Iterator[Any], taken: int, place: Span) -> Iterator[Any]:
-        left, cuts = skipping.items_left(iterator, taken), self.cuts
+        left, cuts, batches = skipping.items_left(iterator, taken), self.cuts, self.batches_skipped
+        drained = 0
         before = self._passing_over, self._draining
         self._passing_over, self._draining = left is not None, left is None
         try:
             if left is None:
-                last, passed = skipping.drain(iterator)
+                last, passed, has_ended = skipping.drain(iterator)
+                drained = has_ended * (passed + self.batches_skipped - batches)
                 rest, skipped = iter(last), passed > 0 or self.cuts != cuts
             else:
                 rest, skipped = skipping.pass_over(iterator, left - 1), True
@@ -211,7 +258,7 @@ class ShortLoops(Feature, Observer):
             if left is not None and left < skipping.ENDLESS:
                 self.note_cut(loop, "its first iterations and its last run", place, left - 1)
             else:
-                self.note_cut(loop, "it is left early", place)
+                self.note_cut(loop, "it is left early", place, drained=drained)
         return rest
 
     def _while(self, marker: str) -> None:
@@ -219,10 +266,13 @@ class ShortLoops(Feature, Observer):
 
     def _again(self, marker: str) -> bool:
         loop = self._whiles[marker]
+        if loop.is_ending:
+            self._recorder.note_gap()
+            return False
         if loop.activity == self.activity or not self.is_due(loop):
             return True
-        self.note_cut(loop, "it is left early", self._recorder.code.place(marker)[0])
-        return False
+        loop.is_ending = True
+        return self.note_cut(loop, "it is left early", self._recorder.code.place(marker)[0])
 
     def _next_batch(self, original: Callable[..., Any], iterator: Any) -> Any:
         if threading.get_ident() != self._thread:

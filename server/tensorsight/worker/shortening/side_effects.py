@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
+import re
 from typing import NamedTuple
 
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.ops import Marker, family
-from tensorsight.core.suspects import SIZE_INDEPENDENT, FreedGraph, OutOfRange
+from tensorsight.core.suspects import SIZE_INDEPENDENT, FreedGraph, OutOfRange, WrongSize
 from tensorsight.worker.base.usercode import UserCode
 
 _JOINS = family("cat concat concatenate stack vstack hstack dstack column_stack pad_sequence")
@@ -44,6 +45,31 @@ def may_come_from_cuts(failure: Failure | None, cuts: Cuts, code: UserCode) -> b
     # An op that passed before the cut needs a reason to fail now, and a short last batch is one.
     short = {(node.option("size"),) for node in batches if node.option("size") != node.option("batch_size")}
     return has_passed and not any((node.facts.shape or ())[:1] in short for node in history)
+
+
+def may_come_from_less_data(failure: Failure | None, known_sizes: set[int], code: UserCode) -> bool:
+    """After a loading loop was cut, any size may be off: the number of samples, of classes or of words."""
+    if failure is None or failure.has(FreedGraph):
+        return False
+    call = failure.call
+    if call is None or not call.inputs or failure.has(OutOfRange):
+        return True
+    history = list(call.since_batch())
+    if failure.has(*SIZE_INDEPENDENT):
+        return any(0 in (node.facts.shape or ()) for node in history)
+
+    def is_certain(size: int | None) -> bool:
+        """The first and the last sample alone give one or two of many things."""
+        makers = (node for node in history if node.op == Marker.PARAMETER and size in (node.facts.shape or ()))
+        texts = (code.sources[place.path].text_of(place) for node in makers for place in node.stack)
+        is_written = any(re.search(rf"(?<![\w.\[]){size}(?![\w.])", text) for text in texts)
+        return size is not None and (is_written or (size > 2 and size in known_sizes))
+
+    for suspect in failure.suspects:
+        if isinstance(suspect, WrongSize) and (operand := call.operand(suspect.role)) and operand.facts.shape:
+            if is_certain(suspect.size) and is_certain(operand.facts.shape[suspect.dim]):
+                return False
+    return True
 
 
 def _is_collected(node: Node, code: UserCode) -> bool:

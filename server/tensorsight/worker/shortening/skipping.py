@@ -47,7 +47,7 @@ def items_left(source: Any, taken: int) -> int | None:
 
 def pass_over(iterator: Iterator[Any], count: int) -> Iterator[Any]:
     """What is left after `count` items. DataLoaders must be held from loading meanwhile."""
-    if type(iterator) is type(iter(range(0))):
+    if count and type(iterator) is type(iter(range(0))):
         upcoming = list(itertools.islice(iterator, 2))
         return iter([upcoming[0] + count * (upcoming[1] - upcoming[0])])
     if count > _MOST_PASSED_OVER:
@@ -56,14 +56,14 @@ def pass_over(iterator: Iterator[Any], count: int) -> Iterator[Any]:
     return iterator
 
 
-def drain(iterator: Iterator[Any]) -> tuple[list[Any], int]:
-    """The last item that comes within a moment, and how many came before it."""
+def drain(iterator: Iterator[Any]) -> tuple[list[Any], int, bool]:
+    """The last item that comes within a moment, how many came before it, and whether no more would come."""
     deadline, last, passed = time.thread_time() + _DRAIN_SECONDS, [], -1
     for item in itertools.islice(iterator, _MOST_DRAINED):
         last, passed = [item], passed + 1
         if time.thread_time() > deadline:
-            break
-    return last, passed
+            return last, passed, False
+    return last, passed, passed + 1 < _MOST_DRAINED
 
 
 def _batches_left(loader: DataLoader, taken: int) -> int | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from functools import cache, partial
 from types import FunctionType
 from typing import Any
 
@@ -24,6 +25,8 @@ _UNTOUCHED = (QUERIES - transfers.HANDLERS.keys()) | family(
 _LIKE_THE_FIRST = LIKE_FACTORIES | NEW_FACTORIES | family("new new_empty_strided deepcopy")
 # Functions written in Python here are followed inside, since the rules are those of the ops they call.
 _FOLLOWED_MODULES = frozenset({"torch.nn.functional", "torch.functional"})
+_PLAIN_OPTIONS = frozenset({int, float, bool, str, type(None), torch.Size})
+_FLOAT = torch.float32
 
 
 class Simulation(TorchFunctionMode):
@@ -38,10 +41,28 @@ class Simulation(TorchFunctionMode):
         if op in _UNTOUCHED or compat.inside_python_kernel():
             return func(*args, **kwargs) if kwargs else func(*args)
         try:
-            return self._simulate(op, Call(func, args, kwargs or {}))
+            if not _is_ordinary(op) or (tag := _plain_tag(args, kwargs)) is None:
+                return self._simulate(op, Call(func, args, kwargs or {}))
+            if tag != CPU:
+                self.machine.start()
+            return _marked(func(*args, **kwargs) if kwargs else func(*args), tag)
         except Exception as error:
             self._check_error(error)
             raise
+
+    def shortcut(self, op: str, call: Call) -> Callable[..., Any] | None:
+        """Runs a call on operands like these past this mode, if all that it would do is tag the result."""
+        is_ordinary = _is_ordinary(op) and not compat.inside_python_kernel()
+        tag = _plain_tag(call.args, call.kwargs) if is_ordinary else None
+        return None if tag is None else partial(self._run_tagged, tag)
+
+    def _run_tagged(self, tag: int, func: Any, args: Any, kwargs: Any) -> Any:
+        if compat.is_any_autocast_enabled() or compat.count_modes() != 1:
+            return func(*args, **kwargs) if kwargs else func(*args)
+        if tag != CPU:
+            self.machine.start()
+        with compat.raw_torch():
+            return _marked(func(*args, **kwargs) if kwargs else func(*args), tag)
 
     def _simulate(self, op: str, call: Call) -> Any:
         if op == "grad":
@@ -154,9 +175,36 @@ class Simulation(TorchFunctionMode):
             self._following.discard(key)
 
 
+@cache
+def _is_ordinary(op: str) -> bool:
+    """Whether all that the op's rules ask is that its operands are on one device, in a dtype that it has."""
+    special = (transfers.HANDLERS, FACTORIES, CONVERSIONS, _LIKE_THE_FIRST, kernels.CPU_ONLY, ("grad",))
+    return not op.startswith(("foreach_", "fused_")) and not any(op in ops for ops in special)
+
+
+def _plain_tag(args: Any, kwargs: Any) -> Tag:
+    """The device of a call that `_simulate` would only run, found with less work. None for any other."""
+    if kwargs and ("device" in kwargs or not _PLAIN_OPTIONS.issuperset(map(type, kwargs.values()))):
+        return None
+    tag = None
+    for value in args:
+        kind = type(value)
+        if kind is torch.Tensor or kind is torch.nn.Parameter:
+            own = tag_of(value)
+            if own is None or (tag is not None and own != tag) or (own != CPU and value.dtype is not _FLOAT):
+                return None
+            tag = own
+        elif kind not in _PLAIN_OPTIONS:
+            return None
+    return None if tag != CPU and compat.is_any_autocast_enabled() else tag
+
+
 def _marked(result: Any, tag: Tag) -> Any:
-    for tensor in (result,) if type(result) is torch.Tensor else tensors_in(result):
-        mark(tensor, tag)
+    if type(result) is torch.Tensor:
+        mark(result, tag)
+    else:
+        for tensor in tensors_in(result):
+            mark(tensor, tag)
     return result
 
 

@@ -46,7 +46,7 @@ class LayerWatcher(Feature):
         self._kinds: set[type] = set()
         self._assigned: dict[tuple[Stack, str], tuple[Layer, layer_sizes.Assignment]] = {}
         self._inside_method = False
-        self._outermost: nn.Module | None = None
+        self.outermost: nn.Module | None = None
 
     def patches(self) -> Iterator[Patch]:
         yield wrap("torch.nn:Module.__init__ __setstate__", self._build, "notes where a layer is built")
@@ -181,11 +181,11 @@ class LayerWatcher(Feature):
             return original(module, *args, **kwargs)
         outermost, started = not recorder.layers, recorder.time
         if outermost:
-            self._outermost = module
+            self.outermost = module
         self._calls[layer] += 1
         if self._calls[layer] == 1 and layer.parent is None:
             # One that has no parent yet may have been put into the running model since it was adopted.
-            for root in {id(root): root for root in (self._outermost, module) if root is not None}.values():
+            for root in {id(root): root for root in (self.outermost, module) if root is not None}.values():
                 self.adopt(root)
         if self._calls[layer] == 1 and layer.arguments is not None:
             layer.inputs = _renderer(module).arguments(args, kwargs)
@@ -200,7 +200,7 @@ class LayerWatcher(Feature):
         finally:
             recorder.leave_layer()
             if outermost:
-                self._outermost = None
+                self.outermost = None
         if is_first:
             layer.gives = self._facts_in(result)
         if isinstance(result, tuple) and result and isinstance(result[0], torch.Tensor):
