@@ -52,7 +52,6 @@ class Halted:
         "input",
         "syntax",
         "overwritten",
-        "hollow save",
         "source changed",
         "command",
         "disk",

@@ -37,7 +37,6 @@ _HALTED = {
     "input": "the program waits for input(), which a trace cannot give",
     "syntax": "syntax error: {detail}",
     "overwritten": "backward fails: a tensor that it needs was overwritten",
-    "hollow save": "hollow tensors have no values to save",
     "command": "the command ended with status {detail}",
     "disk": "its files were about to fill the disk of the temporary folder",
     "source changed": "{detail} changed on disk while it was traced; trace again",

@@ -12,10 +12,11 @@ from tensorsight.worker.diagnosis.hard_exits import HardExits
 from tensorsight.worker.diagnosis.operands import OperandsAtRaise
 from tensorsight.worker.diagnosis.swallowed import SwallowedErrors
 from tensorsight.worker.guard import KernelGuard, Landlock, PythonGuard
-from tensorsight.worker.hollow import HollowTensors, ParameterBudget
+from tensorsight.worker.hollow import HollowFiles, HollowTensors, ParameterBudget
 from tensorsight.worker.recording.caught import CaughtErrors
 from tensorsight.worker.recording.checksums import Checksums
 from tensorsight.worker.recording.coverage import Coverage
+from tensorsight.worker.recording.hot_code import HotCode
 from tensorsight.worker.recording.journal import Journal
 from tensorsight.worker.recording.probes import Probes
 from tensorsight.worker.recording.probing import ProbedFunctions, ProbedImports
@@ -26,6 +27,7 @@ from tensorsight.worker.recording.watchers.functions import FunctionWatcher
 from tensorsight.worker.recording.watchers.layers import LayerWatcher
 from tensorsight.worker.recording.watchers.loaders import LoaderWatcher
 from tensorsight.worker.recording.watchers.optimizers import OptimizerWatcher
+from tensorsight.worker.shortening.compute import ComputeBudget
 from tensorsight.worker.shortening.loops import ShortLoops
 from tensorsight.worker.shortening.trainers import ShortTrainers
 from tensorsight.worker.simulation import SimulatedCuda
@@ -64,10 +66,12 @@ TRACE: Profile = (
     RealGpu,
     TrainersOnOneGpu,
     HollowTensors,
+    HollowFiles,
     SimulatedCuda,
     ParameterBudget,
     ProbedImports,
     *_RECORDING,
+    HotCode,
     Coverage,
     CaughtErrors,
     Checksums,
@@ -81,6 +85,7 @@ TRACE: Profile = (
     InProcessLaunchers,
     LoneShard,
     InProcessLoaders,
+    ComputeBudget,
     ShortLoops,
     ShortTrainers,
     InertTrainerLoggers,
