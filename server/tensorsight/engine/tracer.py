@@ -69,7 +69,10 @@ class Tracer:
         self.worker.start()
         with suppress(UnreadableSource):
             self.checker.checked(path)
-        request, outcome = in_cell_order(request, workspace.source(path), self._traced, on_output)
+        if self.command:
+            request, outcome = self._traced(request, on_output)
+        else:
+            request, outcome = in_cell_order(request, workspace.source(path), self._traced, on_output)
         while (fuller := _without_shortcut(request, outcome.trace)) and not self.cancel.is_set():
             retried = self._outcome(fuller, workspace, None)
             if isinstance(retried.trace.ending, endings.TimeLimit | endings.OutOfMemory):

@@ -114,10 +114,18 @@ def _target(session: Session, arguments: tuple[Any, ...]) -> tuple[str, str | No
             match target:
                 case {"command": str(command)} if command:
                     return path, None, command
+                case {"name": str(name)} if _names_command(session, path, name):
+                    return path, None, name
                 case {"position": {"line": int(line)}} if page and not target.get("name"):
                     return path, session.engine.target_at(path, page.first_line + line), None
             return path, target.get("name") or None, None
     raise JsonRpcInvalidParams(f'{TRACE_COMMAND} takes one argument: {{"uri": ..., "name": "Net" or null}}')
+
+
+def _names_command(session: Session, path: str, name: str) -> bool:
+    if name not in session.engine.settings_for(path).commands:
+        return False
+    return all(target.kind == "command" for target in session.engine.targets(path) if target.name == name)
 
 
 def _label(path: str, name: str | None) -> str:

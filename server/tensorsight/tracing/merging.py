@@ -35,6 +35,8 @@ def _add(whole: Trace, part: Trace) -> None:
         whole.dataset_length, whole.samples_loaded = part.dataset_length, part.samples_loaded
     whole.progress += part.progress
     whole.seconds_saved += part.seconds_saved
+    whole.seconds_hollow += part.seconds_hollow
+    whole.loading_cuts += part.loading_cuts
     whole.approximate |= part.approximate
     whole.sources |= part.sources
     whole.internal_errors += part.internal_errors

@@ -65,7 +65,9 @@ function M.target_names()
   local params = { textDocument = vim.lsp.util.make_text_document_params(0) }
   local response = client and client:request_sync("textDocument/codeLens", params, 2000, 0)
   return vim.tbl_map(function(lens)
-    local name = lens.command.arguments[1].name
+    local target = lens.command.arguments[1]
+    -- A named command has no space, and a comment's is what the file's own name traces.
+    local name = target.name or (target.command and target.command:match("^%S+$"))
     return type(name) == "string" and name or vim.fn.expand("%:t")
   end, response and response.result or {})
 end
