@@ -42,7 +42,7 @@ class UserCode:
             path.split(os.sep)
         ):
             return path
-        real = os.path.realpath(path)
+        real = os.path.realpath(path) if os.path.isabs(path) else path  # "<string>" is no file
         names = (name + real[len(target) :] for target, name in self._links if real.startswith(target))
         return next(names, path)
 
