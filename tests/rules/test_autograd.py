@@ -96,3 +96,15 @@ def test_found_and_fixed(bench, fault):
 @each(FAULTS)
 def test_a_near_miss_is_quiet(bench, fault):
     fault.assert_near_miss_is_quiet(bench)
+
+
+@pytest.mark.parametrize("freeze", ["weight.requires_grad = False", "weight.requires_grad_(False)"])
+def test_an_optimizer_may_hold_frozen_parameters(bench, freeze):
+    bench.traced(f"""
+        model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1))
+        for weight in model[0].parameters():
+            {freeze}
+        optimizer = torch.optim.Adam(model.parameters())
+        model(torch.ones(3, 2)).sum().backward()
+        optimizer.step()
+    """)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import fields
 
-from tensorsight.core.endings import InternalError
+from tensorsight.core.endings import CannotStart, InternalError
 from tensorsight.core.evidence import Event, Evidence
 from tensorsight.core.trace import Trace
 
@@ -25,7 +25,8 @@ def merged(first: Trace, others: list[Trace]) -> Trace:
 
 
 def _has_failed_itself(trace: Trace) -> bool:
-    return bool(trace.evidence.failures or trace.internal_errors) or isinstance(trace.ending, InternalError)
+    has_failures = bool(trace.evidence.failures or trace.internal_errors)
+    return has_failures or isinstance(trace.ending, InternalError | CannotStart)
 
 
 def _add(whole: Trace, part: Trace) -> None:

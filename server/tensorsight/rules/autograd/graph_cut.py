@@ -19,7 +19,8 @@ from tensorsight.static.syntax.tree import argument, called_name
 
 _LINEAR = family("add sub mul div neg sum mean stack to float squeeze alias")
 _SUMS = family("add sub stack")
-_REWRAPS = family("tensor requires_grad set_requires_grad")
+_FREEZES = family("requires_grad set_requires_grad")
+_REWRAPS = _FREEZES | {"tensor"}
 _LEAVING_TORCH = family("item numpy tolist")
 _REASONS = {
     "argmax": "picks a position, which has no gradient",
@@ -106,6 +107,8 @@ def _is_cut(node: Node) -> bool:
     sources = node.inputs[:1] if node.op in SELECTING else node.inputs
     lends_shape_only = node.op in LIKE_FACTORIES or node.op in NEW_FACTORIES
     has_gradient = node.facts.requires_grad and node.op != "tensor"
+    if node.op in _FREEZES and node.inputs and node.inputs[0].op == Marker.PARAMETER:
+        return False
     return not has_gradient and not lends_shape_only and any(source.facts.requires_grad for source in sources)
 
 

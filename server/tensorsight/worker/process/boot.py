@@ -27,6 +27,10 @@ def join(scratch: str, kind: str, target: str, *arguments: str) -> None:
     """Run what a process of a trace has started. Of a launcher's ranks, only the first runs."""
     if os.environ.get("LOCAL_RANK", "0") in ("0", "-1"):
         from tensorsight.core.commands import PythonCall
+        from tensorsight.worker.process import warmup
+
+        # As in the warm parent, torch and its compiler are loaded before anything is patched.
+        warmup.import_torch()
         from tensorsight.worker.process import joining
 
         joining.join(pathlib.Path(scratch), PythonCall((), kind, target, arguments))  # type: ignore[arg-type]

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 from tensorsight.core import codec
 from tensorsight.core.commands import PythonCall
 from tensorsight.core.endings import Cancelled, Completed
-from tensorsight.core.trace import TraceRequest
+from tensorsight.core.trace import Trace, TraceRequest
 from tensorsight.worker import profiles
 from tensorsight.worker.base import log
 from tensorsight.worker.base.errors import Diagnosis, EndsTrace
@@ -69,6 +69,9 @@ class _Member:
         run = self._run
         try:
             run.install((*profiles.TRACE, FailedProcesses))
+        except EndsTrace as error:
+            hand_in(Trace(error.ending), self._folder)
+            raise
         except BaseException as error:
             note_crash(self._crash_file, error)
             raise

@@ -66,10 +66,10 @@ class SimulatedCuda(Feature):
             trace.assume(f"the program's own CUDA_VISIBLE_DEVICES leaves it {gpus}")
 
     def _gpus_named(self) -> int:
-        """One, unless the program names more."""
+        """One, unless the program names more or a launcher has started a process for each."""
         texts = (source.text for source in self.run.code.sources.values())
         named = (int("".join(groups)) for text in texts for groups in _NAMED_GPU.findall(text))
-        return 1 + max(named, default=0)
+        return max(1 + max(named, default=0), int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
 
     def _set_variable(self, original: Callable[..., None], name: Any, /, *value: Any) -> None:
         """What the process inherited is about the real GPUs, so only the program's own value counts."""
