@@ -1,5 +1,7 @@
 """Faults that autograd refuses."""
 
+import pytest
+
 from tests.rules.faults import STATIC, Fault, each
 
 FAULTS = [
