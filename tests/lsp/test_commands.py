@@ -193,6 +193,20 @@ async def test_a_notebook_is_checked_traced_and_fixed_across_cells(editor):
     assert (await editor.command_result("retrace"))["status"] == "complete"
 
 
+async def test_a_notebook_is_traced_in_the_order_that_the_editor_reports(editor):
+    texts = {2: "y = x + 1", 1: "import torch\nx = torch.ones(2)"}
+    uris = {run: f"vscode-notebook-cell:/n.ipynb#{run}" for run in texts}
+    cells = [
+        types.NotebookCell(types.NotebookCellKind.Code, uri, execution_summary=types.ExecutionSummary(run))
+        for run, uri in uris.items()
+    ]
+    items = [types.TextDocumentItem(uris[run], "python", 1, text) for run, text in texts.items()]
+    notebook = types.NotebookDocument(editor.uri("n.ipynb"), "jupyter-notebook", 1, cells)
+    await editor.start()
+    editor.notebook_document_did_open(types.DidOpenNotebookDocumentParams(notebook, items))
+    assert (await editor.command_result("trace", {"uri": uris[1], "name": None}))["status"] == "complete"
+
+
 async def test_the_editor_turns_the_debug_log_on_and_off(traced):
     for enabled in (False, True, False):
         traced.log.clear()

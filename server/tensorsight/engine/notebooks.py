@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from tensorsight.core import endings
 from tensorsight.core.cell_order import CellOrder, order_with_earlier_runs, recorded_order
+from tensorsight.core.files import is_notebook
 from tensorsight.core.findings import Finding
-from tensorsight.core.source import Source
 from tensorsight.core.trace import Trace, TraceRequest
 from tensorsight.engine.verification.verifier import Outcome
 from tensorsight.rules.registry import rules_by_name
+from tensorsight.static.workspace import Workspace
 
 _OnOutput = Callable[[str], None] | None
 _Traced = tuple[TraceRequest, Outcome]
@@ -21,7 +22,7 @@ _MAY_LACK_A_CELL = (endings.Raised, endings.DataMissing, endings.ImportFailed, e
 
 def in_cell_order(
     request: TraceRequest,
-    source: Source,
+    workspace: Workspace,
     trace: Callable[[TraceRequest, _OnOutput], _Traced],
     on_output: _OnOutput,
 ) -> _Traced:
@@ -32,7 +33,10 @@ def in_cell_order(
         result[1].trace.assumptions[:0] = order.notes
         return result
 
-    order = None if request.name else recorded_order(source)
+    if request.name or request.command or not is_notebook(request.path):
+        return trace(request, on_output)
+    source = workspace.source(request.path)
+    order = recorded_order(source)
     if order is None:
         return trace(request, on_output)
     first = traced(order, on_output)

@@ -69,7 +69,7 @@ class Tracer:
         self.worker.start()
         with suppress(UnreadableSource):
             self.checker.checked(path)
-        request, outcome = in_cell_order(request, workspace.source(path), self._traced, on_output)
+        request, outcome = in_cell_order(request, workspace, self._traced, on_output)
         ending = outcome.trace.ending
         after_cut = isinstance(ending, endings.Inconclusive) and ending.cause == "shortened loop"
         if after_cut and outcome.trace.seconds_saved < request.timeout / 2:

@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 from tensorsight.core.endings import Completed, InternalError, NothingRan
 from tensorsight.worker.base import compat, log
-from tensorsight.worker.base.errors import Diagnosis, EndsTrace
+from tensorsight.worker.base.errors import Diagnosis, EndsTrace, entries_of
 from tensorsight.worker.base.features import Run
+from tensorsight.worker.base.usercode import UserCode
 from tensorsight.worker.diagnosis import chains
 from tensorsight.worker.diagnosis.exceptions import exits_at_end, explain
 from tensorsight.worker.diagnosis.swallowed import SwallowedErrors
@@ -25,19 +26,24 @@ def diagnose_call(
         with log.timed("ran", "the program"), compat.modes_set_to(compat.active_modes()):
             action()
     except (caught, EndsTrace) as error:
-        found = diagnose(error, run)
-        if isinstance(error, SystemExit) and not error.__context__ and exits_at_end(error, run.code):
-            return _of_swallowed(run, has_failed=not chains.is_success(error)) or found
-        if isinstance(found.ending, NothingRan):
-            return _of_swallowed(run, has_failed=False) or found
-        return found
-    return _of_swallowed(run, has_failed=False) or Diagnosis(Completed())
+        return diagnose(error, run)
+    return diagnose_end(run)
 
 
 def diagnose(error: BaseException, run: Run) -> Diagnosis:
     """Of this error, or of the one behind it. It may be asked at any time after the raise."""
     with log.timed("diagnosed", type(error).__name__), run.require(Recorder).muting():
-        return _of_chain(error, run, _LONGEST_CHAIN)
+        found = _of_chain(error, run, _LONGEST_CHAIN)
+    if isinstance(found.ending, Completed | NothingRan):
+        return _of_swallowed(run, has_failed=False) or found
+    if _is_own_last_exit(error, run.code):
+        return _of_swallowed(run, has_failed=True) or found
+    return found
+
+
+def diagnose_end(run: Run) -> Diagnosis:
+    """Of a program that has returned."""
+    return _of_swallowed(run, has_failed=False) or Diagnosis(Completed())
 
 
 def _of_chain(error: BaseException, run: Run, links: int) -> Diagnosis:
@@ -64,4 +70,14 @@ def _of_one(error: BaseException, run: Run) -> Diagnosis:
 def _of_swallowed(run: Run, has_failed: bool) -> Diagnosis | None:
     swallowed = run.find(SwallowedErrors)
     error = swallowed.fatal_error(has_failed) if swallowed else None
-    return None if error is None else diagnose(error, run)
+    if error is None:
+        return None
+    with run.require(Recorder).muting():
+        return _of_chain(error, run, _LONGEST_CHAIN)
+
+
+def _is_own_last_exit(error: BaseException, code: UserCode) -> bool:
+    """As in `sys.exit(main())`. A library's exit, such as pytest's, says nothing of what the user caught."""
+    if not isinstance(error, SystemExit) or error.__context__ or not error.__traceback__:
+        return False
+    return entries_of(error)[-1].tb_frame.f_code.co_filename in code.sources and exits_at_end(error, code)

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from tensorsight.core import codec
 from tensorsight.core.commands import PythonCall
-from tensorsight.core.endings import Cancelled, Completed
+from tensorsight.core.endings import Cancelled
 from tensorsight.core.trace import TraceRequest
 from tensorsight.worker import profiles
 from tensorsight.worker.base import log
@@ -23,7 +23,7 @@ from tensorsight.worker.base.errors import Diagnosis, EndsTrace
 from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.patches import Patch, wrap
 from tensorsight.worker.base.scratch import JOB, STOP, new_process_folder
-from tensorsight.worker.diagnosis import diagnose
+from tensorsight.worker.diagnosis import diagnose, diagnose_end
 from tensorsight.worker.process.handing_in import flush_output, hand_in, note_crash, open_crash_file
 from tensorsight.worker.targets.programs import run_python
 
@@ -80,7 +80,7 @@ class _Member:
         except BaseException as error:
             self._hand_in(partial(diagnose, error, run))
             raise
-        self._hand_in(lambda: Diagnosis(Completed()))
+        self._hand_in(partial(diagnose_end, run))
 
     def _obey(self, main_thread: int) -> None:
         while not (self._run.shared / STOP).exists():

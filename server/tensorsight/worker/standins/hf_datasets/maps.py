@@ -13,7 +13,7 @@ from typing import Any
 from tensorsight.core.endings import Inconclusive, Raised
 from tensorsight.core.evidence import Failure
 from tensorsight.core.ops import Marker
-from tensorsight.core.suspects import SIZE_INDEPENDENT, FreedGraph, OutOfRange
+from tensorsight.core.suspects import SIZE_INDEPENDENT, FreedGraph, OutOfRange, WrongSize
 from tensorsight.core.trace import Trace
 from tensorsight.worker.base.errors import Diagnosis
 from tensorsight.worker.base.features import Feature, Run
@@ -24,6 +24,8 @@ from tensorsight.worker.standins.hf_datasets.sampling import Sampler
 _DATASET = "datasets.arrow_dataset:Dataset"
 # In parts of the loop budget: what all calls together may take, and what one may take after that.
 _FOR_ALL, _FOR_EACH = 2, 0.25
+# In bytes. Longer strings are texts, which would take long to count.
+_LONGEST_LABEL = 64
 
 
 class SampledMaps(Feature):
@@ -63,7 +65,12 @@ class SampledMaps(Feature):
             return True
         if failure.has(FreedGraph, *SIZE_INDEPENDENT):
             return False
-        return any(size in self._doubtful_sizes for node in call.inputs for size in node.facts.shape or ())
+        misfits = [item for item in failure.suspects if isinstance(item, WrongSize)]
+        sizes = [size for node in call.inputs for size in node.facts.shape or ()] if not misfits else []
+        for item in misfits:
+            operand = call.operand(item.role)
+            sizes += [item.size, *((operand and operand.facts.shape) or ())[item.dim :][:1]]
+        return not self._doubtful_sizes.isdisjoint(sizes)
 
     def _map(self, original: Callable[..., Any], dataset: Any, /, *args: Any, **kwargs: Any) -> Any:
         budget, outer = self.run.request.loop_budget, self._sampler
@@ -75,7 +82,7 @@ class SampledMaps(Feature):
             self._sampler = outer
         self._spent += sampler.spent()
         if sampler.is_cut:
-            self._note(sampler, result)
+            self._note(sampler, dataset, result)
         return result
 
     def _map_shard(self, original: Callable[..., Iterator[Any]], /, **job: Any) -> Iterator[Any]:
@@ -99,11 +106,11 @@ class SampledMaps(Feature):
         size = args[0] if job["batched"] else 1
         return self._sampler.batches(shard, whole, size, job["batched"] and job["drop_last_batch"])
 
-    def _note(self, sampler: Sampler, result: Any) -> None:
+    def _note(self, sampler: Sampler, source: Any, result: Any) -> None:
         self._saved += sampler.saved()
         if len(result) != sampler.rows:
             self._doubtful_sizes.add(len(result))
-        self._doubtful_sizes.update(_distinct_counts(result))
+        self._doubtful_sizes.update(_incomplete_counts(source.data.table, result.data.table))
         place = next(iter(self.run.code.stack(sys._getframe(1))), None)
         where = f" at {os.path.basename(place.path)}:{place.line}" if place else ""
         self.run.assume(
@@ -129,9 +136,15 @@ def _filled(sample: Any, job: dict[str, Any], taken: int) -> Any:
     return type(sample)(table, info=sample.info, split=sample.split, fingerprint=job["new_fingerprint"])
 
 
-def _distinct_counts(dataset: Any) -> Iterator[int]:
-    """A program may size its head by the labels that it finds."""
+def _incomplete_counts(source: Any, result: Any) -> Iterator[int]:
+    """How many values each column of labels has, unless it has all. A program may size its head by that."""
+    for name in result.column_names:
+        count = _count_labels(result[name])
+        if count and not (name in source.column_names and count == _count_labels(source[name])):
+            yield count
+
+
+def _count_labels(column: Any) -> int | None:
     types = importlib.import_module("pyarrow").types
-    for column in dataset.data.table.slice(0, 2**16).columns:
-        if types.is_integer(column.type) or types.is_string(column.type):
-            yield len(column.unique())
+    is_name = types.is_string(column.type) and column.nbytes <= _LONGEST_LABEL * len(column)
+    return len(column.unique()) if is_name or types.is_integer(column.type) else None
