@@ -6,25 +6,28 @@ from collections.abc import Callable
 
 from tensorsight.core.trace import Trace, TraceRequest
 from tensorsight.worker.base.features import Profile, Run
-from tensorsight.worker.devices import DeviceChoice
+from tensorsight.worker.devices import DeviceChoice, RealGpu, TrainersOnOneGpu
 from tensorsight.worker.diagnosis import diagnose_call
 from tensorsight.worker.diagnosis.hard_exits import HardExits
 from tensorsight.worker.diagnosis.operands import OperandsAtRaise
 from tensorsight.worker.diagnosis.swallowed import SwallowedErrors
 from tensorsight.worker.guard import KernelGuard, Landlock, PythonGuard
-from tensorsight.worker.hollow import HollowTensors, ParameterBudget
+from tensorsight.worker.hollow import HollowFiles, HollowTensors, ParameterBudget
 from tensorsight.worker.recording.caught import CaughtErrors
 from tensorsight.worker.recording.checksums import Checksums
 from tensorsight.worker.recording.coverage import Coverage
+from tensorsight.worker.recording.hot_code import HotCode
 from tensorsight.worker.recording.journal import Journal
 from tensorsight.worker.recording.probes import Probes
 from tensorsight.worker.recording.probing import ProbedFunctions, ProbedImports
 from tensorsight.worker.recording.recorder import Recorder
+from tensorsight.worker.recording.warning_places import WarningPlaces
 from tensorsight.worker.recording.watchers.backward import BackwardWatcher
 from tensorsight.worker.recording.watchers.functions import FunctionWatcher
 from tensorsight.worker.recording.watchers.layers import LayerWatcher
 from tensorsight.worker.recording.watchers.loaders import LoaderWatcher
 from tensorsight.worker.recording.watchers.optimizers import OptimizerWatcher
+from tensorsight.worker.shortening.compute import ComputeBudget
 from tensorsight.worker.shortening.loops import ShortLoops
 from tensorsight.worker.shortening.trainers import ShortTrainers
 from tensorsight.worker.simulation import SimulatedCuda
@@ -54,16 +57,21 @@ _RECORDING: Profile = (
     LoaderWatcher,
     FunctionWatcher,
     OperandsAtRaise,
+    WarningPlaces,
 )
 
 # For a process of its own, since Landlock cannot be removed.
 TRACE: Profile = (
     DeviceChoice,
+    RealGpu,
+    TrainersOnOneGpu,
     HollowTensors,
+    HollowFiles,
     SimulatedCuda,
     ParameterBudget,
     ProbedImports,
     *_RECORDING,
+    HotCode,
     Coverage,
     CaughtErrors,
     Checksums,
@@ -77,6 +85,7 @@ TRACE: Profile = (
     InProcessLaunchers,
     LoneShard,
     InProcessLoaders,
+    ComputeBudget,
     ShortLoops,
     ShortTrainers,
     InertTrainerLoggers,
