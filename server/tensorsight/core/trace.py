@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from tensorsight.core.cell_order import CellOrder
 from tensorsight.core.endings import CannotStart, Completed, Ending, InternalError, NotStarted
 from tensorsight.core.evidence import Evidence
 from tensorsight.core.source import FilePath, Source, Span
@@ -48,8 +49,8 @@ class TraceRequest:
     command: tuple[str, ...] = ()
     guard: str = "auto"
     buffers: tuple[Source, ...] = ()
-    # The numbers of a notebook's cells, where they are not to run from the top.
-    cell_order: tuple[int, ...] = ()
+    # For a notebook that is not to run from the top.
+    cell_order: CellOrder | None = None
     device: str = "auto"
     gpu: str = ""
     gpu_memory_limit: float = 0

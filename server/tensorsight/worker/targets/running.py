@@ -50,10 +50,12 @@ def run_target(run: Run) -> None:
 
 def _reordered_cells(run: Run) -> ast.Module | None:
     path, order = run.request.path, run.request.cell_order
-    if not order:
+    if order is None:
         return None
     run.trace.reordered = path
-    return tree_in_order(run.code.read(path), order)
+    for note in order.notes:
+        run.assume(note)
+    return tree_in_order(run.code.read(path), order.numbers)
 
 
 def _find_call(name: str, run: Run, device: str) -> None:
