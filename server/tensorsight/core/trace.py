@@ -100,6 +100,8 @@ class Trace:
     unchecked: list[Unchecked] = field(default_factory=list)
     # The `def` of each of the user's functions that ran, or None if that is not known.
     entered: list[Span] | None = None
+    # The files among `sources` that were only imported: no op ran in them, and no function afterwards.
+    only_imported: list[FilePath] = field(default_factory=list)
     # Of the longest data set that a DataLoader read. A sample that is loaded twice counts twice.
     dataset_length: int = 0
     samples_loaded: int = 0
@@ -130,6 +132,11 @@ class Trace:
         if isinstance(self.ending, Completed):
             return "complete"
         return "failed" if isinstance(self.ending, CannotStart | NotStarted) else "partial"
+
+    @property
+    def files_that_ran(self) -> list[FilePath]:
+        idle = set(self.only_imported)
+        return [path for path in self.sources if path not in idle]
 
     @property
     def has_cuts(self) -> bool:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from tensorsight.core.collector import collector_paused
 from tensorsight.core.crashes import Crash, Crashes
 from tensorsight.core.endings import InternalError, NotStarted
 from tensorsight.core.evidence import Evidence
@@ -26,18 +26,6 @@ from tensorsight.static.lookups.answers import Lookups
 from tensorsight.static.usage import Usage
 from tensorsight.static.workspace import Workspace
 from tensorsight.tracing.interpreters import find_interpreter
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Nearly all that an analysis allocates lives to its end, so collecting meanwhile only costs time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Checked(NamedTuple):
@@ -127,6 +115,7 @@ class Checker:
     def with_trace(self, paths: list[str], trace: Trace) -> list[Finding]:
         context = Context(self.workspace, trace.evidence, Usage(), self.python_for(paths[0]), trace)
         static: list[Finding] = []
+        paths = [paths[0], *(path for path in paths[1:] if path not in trace.only_imported)]
         for path in paths:
             with suppress(UnreadableSource):
                 static += self.checked(path).findings_beside([trace])

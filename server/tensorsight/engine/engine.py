@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from tensorsight.core import trace_file
+from tensorsight.core.collector import collector_paused
 from tensorsight.core.crashes import Crash, Crashes
 from tensorsight.core.endings import Completed, NotStarted
 from tensorsight.core.files import UnreadableSource
@@ -21,7 +22,7 @@ from tensorsight.core.source import Source
 from tensorsight.core.trace import Trace, Unchecked
 from tensorsight.core.trace_file import StoredTrace
 from tensorsight.engine import discovery, ignores, rule_runner
-from tensorsight.engine.checker import Checked, Checker, collector_paused, worker_crashes
+from tensorsight.engine.checker import Checked, Checker, worker_crashes
 from tensorsight.engine.dimensions import Dimensions
 from tensorsight.engine.projects import Projects
 from tensorsight.engine.reports import Reports

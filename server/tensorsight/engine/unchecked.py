@@ -12,6 +12,8 @@ from tensorsight.core.trace import Trace, Unchecked
 from tensorsight.static.syntax.tree import ParsedFile
 
 _FUNCTIONS_NAMED = 3
+# More files than this that were only imported are a library, whose other functions nobody expects to run.
+_IDLE_FILES_READ = 10
 
 
 def unchecked(trace: Trace, target: str, sources: Mapping[str, Source]) -> Iterator[Unchecked]:
@@ -24,6 +26,8 @@ def unchecked(trace: Trace, target: str, sources: Mapping[str, Source]) -> Itera
         yield Unchecked(f"the rest of the {'call' if trace.call else 'script'}{where}", stop)
     if functions := _never_ran(trace, target, sources):
         yield Unchecked(f"{_listed(functions)} never ran", functions[0].span)
+    if len(trace.only_imported) > _IDLE_FILES_READ:
+        yield Unchecked(f"{len(trace.only_imported)} files that were only imported")
     if trace.device == "cpu" and trace.progress:
         yield Unchecked("devices, since it ran on the CPU")
     if trace.has_cuts:
@@ -38,9 +42,10 @@ def _never_ran(trace: Trace, target: str, sources: Mapping[str, Source]) -> list
     if trace.entered is None:
         return []
     entered, found = set(trace.entered), list[Function]()
+    read = trace.files_that_ran if len(trace.only_imported) > _IDLE_FILES_READ else trace.sources
     for path, source in sources.items():
         end = 0
-        for function in functions_in(source, ParsedFile(source).tree) if path in trace.sources else ():
+        for function in functions_in(source, ParsedFile(source).tree) if path in read else ():
             if function.uses_torch and function.span not in entered and function.node.lineno > end:
                 found.append(function)
                 end = function.node.end_lineno or 0

@@ -34,7 +34,7 @@ def _unreached(context: Context) -> Iterator[Site]:
         return
     pending: list[Site] = []
     functions: dict[str | None, list[Site]] = defaultdict(list)
-    for file in map(context.workspace.file, trace.sources):
+    for file in map(context.workspace.file, trace.files_that_ran):
         for node in ast.walk(file.tree):
             if isinstance(node, Function):
                 functions[node.name].append(Site(file, node))

@@ -45,7 +45,7 @@ def check(context: Context) -> Iterator[Fault]:
     pool(torch.randn(2, 3))
     ```
     """
-    for file in map(context.workspace.file, context.trace.sources if context.trace else ()):
+    for file in map(context.workspace.file, context.trace.files_that_ran if context.trace else ()):
         for function in (node for node in ast.walk(file.tree) if isinstance(node, Function)):
             sizes: dict[str, int | None] = {}
             places = list(_annotated(Site(file, function), function))

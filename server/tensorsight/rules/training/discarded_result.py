@@ -52,7 +52,7 @@ def check(context: Context) -> Iterator[Fault]:
     """
     transforms = [use for use in context.usage.calls if _is_transform(*use.name.rpartition(".")[::2])]
     files = (
-        map(context.workspace.file, context.trace.sources)
+        map(context.workspace.file, context.trace.files_that_ran)
         if context.trace
         else {use.file for use in transforms}
     )

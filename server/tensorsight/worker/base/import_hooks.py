@@ -53,3 +53,7 @@ class _Loader:
     def exec_module(self, module: ModuleType) -> None:
         self._loader.exec_module(module)
         self._on_import(self._name)
+
+
+def real_loader(loader: object) -> object:
+    return real_loader(loader._loader) if isinstance(loader, _Loader) else loader

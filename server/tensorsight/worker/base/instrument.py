@@ -20,6 +20,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from tensorsight.core import functions
+from tensorsight.core.collector import collector_paused
 from tensorsight.core.source import Source, Span
 from tensorsight.worker.base import patterns
 
@@ -30,7 +31,7 @@ COLLECT, REMAINDER = "__tensorsight_collect__", "__tensorsight_remainder__"
 HOT, HEAT = "__tensorsight_hot__", "__tensorsight_heat__"
 # A gate is a marker that stands for no expression.
 _MARK, _GATE = "\0", "\1"
-_CACHE_ENTRIES = 2000
+_CACHE_ENTRIES = 20_000
 
 _PROBED = (
     ast.Name,
@@ -49,6 +50,7 @@ _UNTOUCHED_FIELDS = frozenset({"annotation", "returns", "pattern", "decorator_li
 _SAMPLE_METHODS = frozenset({"__getitem__", "__iter__", "__next__"})
 _HEADER_FIELDS = ("iter", "test", "subject")
 _CONDITION_FIELDS = frozenset({"test", "ifs", "guard"})
+_LOAD = ast.Load()
 _PASSED_OVER = {dis.opmap[name] for name in ("CACHE", "NOP") if name in dis.opmap}
 
 # Probed code runs as plain code would, until a feature patches these, and again once that is removed.
@@ -71,16 +73,17 @@ def file_tag(path: str) -> str:
     return hashlib.sha256(path.encode("utf-8", "surrogatepass")).hexdigest()[:10]
 
 
+@collector_paused()
 def rewrite(source: Source, tree: ast.Module | None = None) -> Rewritten:
     """Compile a source with probes. `tree` is the part of it to run, if not all."""
-    key = file_tag(source.path) + source.digest
-    if tree is None and (known := _cache.get(key) or _fresh.get(key)):
+    parts = tree and [(item.lineno, item.col_offset, item.end_lineno, item.end_col_offset) for item in tree.body]
+    key = f"{file_tag(source.path)} {source.digest} {parts}"
+    if known := _cache.get(key) or _fresh.get(key):
         return Rewritten(*known)
     rewriter = _Rewriter(source)
     probed = rewriter.rewrite(tree or ast.parse(source.code, source.path))
     result = Rewritten(compile(probed, source.path, "exec", dont_inherit=True), rewriter.statements)
-    if tree is None:
-        _fresh[key] = tuple(result)
+    _fresh[key] = tuple(result)
     return result
 
 
@@ -189,10 +192,10 @@ class _Rewriter:
 
     def _gate(self, span: Span, place: ast.AST) -> ast.expr:
         """`gate in HOT or HEAT(gate)`, where `span` is all the code that the gate stands for."""
-        gate = ast.Constant(self._marker(span, mark=_GATE))
-        is_hot = ast.Compare(gate, [ast.In()], [ast.Name(HOT, ast.Load())])
-        test = ast.BoolOp(ast.Or(), [is_hot, ast.Call(ast.Name(HEAT, ast.Load()), [gate], [])])
-        return ast.fix_missing_locations(ast.copy_location(test, place))
+        at = _position(place)
+        gate = ast.Constant(self._marker(span, mark=_GATE), **at)
+        is_hot = ast.Compare(gate, [ast.In()], [ast.Name(HOT, _LOAD, **at)], **at)
+        return ast.BoolOp(ast.Or(), [is_hot, ast.Call(ast.Name(HEAT, _LOAD, **at), [gate], [], **at)], **at)
 
     def _repeated_expression(self, node: ast.expr) -> None:
         """A comprehension or a lambda."""
@@ -281,10 +284,8 @@ class _Rewriter:
         self, function: str, arguments: list[ast.expr], span: Span, node: ast.expr, assigned: bool = False
     ) -> ast.expr:
         marker = self._marker(span, assigned)
-        callee = ast.copy_location(ast.Name(function, ast.Load()), node)
-        return ast.copy_location(
-            ast.Call(callee, [*arguments, ast.copy_location(ast.Constant(marker), node)], []), node
-        )
+        at = _position(node)
+        return ast.Call(ast.Name(function, _LOAD, **at), [*arguments, ast.Constant(marker, **at)], [], **at)
 
     def _marker(self, span: Span, assigned: bool = False, mark: str = _MARK) -> str:
         return f"{mark}{self._tag} {span[1]} {span[2]} {span[3]} {span[4]} {int(assigned)}"
@@ -308,6 +309,12 @@ class _Rewriter:
         if header is not None or not hasattr(node, "body"):
             span = self._source.span(header or node)
             self.statements.update(dict.fromkeys(range(node.lineno, span.end_line + 1), span[1:]))
+
+
+def _position(node: Any) -> dict[str, Any]:
+    """Quicker than `ast.copy_location`, for the nodes that every probe adds."""
+    start = {"lineno": node.lineno, "col_offset": node.col_offset}
+    return start | {"end_lineno": node.end_lineno, "end_col_offset": node.end_col_offset}
 
 
 def _as_iteration(node: ast.While) -> list[ast.stmt]:

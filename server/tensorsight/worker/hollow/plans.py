@@ -53,13 +53,14 @@ def plan_for(call: Call) -> Plan | None:
     elementwise = torch.Tag.pointwise in call.function.tags or compat.is_foreach(call.function)  # type: ignore[attr-defined]
 
     def key_of(value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            return Layout.of(value)
-        if isinstance(value, list | tuple):
+        kind = type(value)
+        if issubclass(kind, torch.Tensor):
+            return value.shape, value.stride(), value.dtype
+        if issubclass(kind, list | tuple):
             return tuple(map(key_of, value))
-        if isinstance(value, torch.Generator) or (elementwise and type(value) is float):
-            return type(value)
-        return type(value), value
+        if kind.__name__ == "Generator" or (elementwise and kind is float):
+            return kind
+        return kind, value
 
     key = (call.function, key_of(call.args), key_of(tuple(call.kwargs.items())), torch.get_default_dtype())
     if key not in _plans:

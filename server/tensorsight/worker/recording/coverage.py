@@ -1,4 +1,4 @@
-"""Notes which of the user's functions have run."""
+"""Notes which of the user's functions and files have run."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from types import ModuleType
 from tensorsight.core.source import Span
 from tensorsight.core.trace import Trace
 from tensorsight.worker.base.features import Feature, Run
+from tensorsight.worker.base.import_hooks import real_loader
 from tensorsight.worker.base.patches import Patch, wrap
 from tensorsight.worker.recording.probes import Probes
 
@@ -25,6 +26,11 @@ class Coverage(Feature):
 
     def contribute(self, trace: Trace) -> None:
         trace.entered = self.entered()
+        if not (self._has_forked or self._probes.is_off):
+            stacks = (record.stack for record in (*trace.evidence.nodes, *trace.evidence.events))
+            ran = {place.path for stack in stacks for place in stack} | set(self._probes.called)
+            ran |= {self.run.request.path, *([trace.stopped_at.path] if trace.stopped_at else ())}
+            trace.only_imported = [path for path in trace.sources if path not in ran]
 
     def entered(self) -> list[Span] | None:
         """None if a function may have run unseen."""
@@ -42,6 +48,6 @@ class Coverage(Feature):
         modules = (vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType)
         return any(
             names.get("__file__") in self.run.code.sources
-            and not isinstance(names.get("__loader__"), SourceFileLoader | None)
+            and not isinstance(real_loader(names.get("__loader__")), SourceFileLoader | None)
             for names in modules
         )

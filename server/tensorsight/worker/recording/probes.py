@@ -95,7 +95,7 @@ class Probes(Feature):
         self.entered.add(marker)
         frame: FrameType | None = sys._getframe(2)
         if frame and (path := frame.f_code.co_filename) not in self.called:
-            while frame and not (frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__"):
+            while frame and frame.f_globals.get("__name__") != "importlib._bootstrap":
                 frame = frame.f_back
             if frame is None:
                 self.called.add(path)

@@ -6,7 +6,7 @@ import os
 import time
 from contextlib import ExitStack
 
-from tensorsight.core.evidence import Event, Node
+from tensorsight.core.evidence import Event, Layer, Node
 from tensorsight.core.trace import Trace
 from tensorsight.worker.base import compat
 from tensorsight.worker.base.features import Feature, Run
@@ -17,7 +17,7 @@ from tensorsight.worker.shortening import costs
 
 # Shares of the time limit. Two shortened epochs with their evaluations cost about twenty forward passes.
 _SHARE_OF_ONE_PASS = 1 / 30
-_SHARE_BEFORE_FORECAST = 1 / 300
+_SHARE_BEFORE_FORECAST = 1 / 600
 _SHARE_BEFORE_HURRY = 1 / 2
 # With backward, an op costs this many times its forward pass.
 _WITH_BACKWARD = 3
@@ -35,6 +35,8 @@ class ComputeBudget(Feature, Observer):
         self._seconds_when_hollow: float | None = None
         self._weights_used: set[int | None] = set()
         self._costs: dict[Node, float] = {}
+        # The latest call of each model since the last backward. Together they make one pass.
+        self._finished: dict[Layer, float] = {}
         self._steps = 0
 
     @staticmethod
@@ -51,6 +53,10 @@ class ComputeBudget(Feature, Observer):
     def saw_event(self, event: Event) -> None:
         self._steps += event.kind == "step"
         if event.kind in ("forward", "backward", "step"):
+            if event.layer is None:
+                self._finished.clear()
+            elif self._pass_seconds:
+                self._finished[event.layer] = self._pass_seconds
             self._pass_seconds = 0
             self._weights_used.clear()
 
@@ -71,20 +77,22 @@ class ComputeBudget(Feature, Observer):
         budget, spent = self.run.request.time_budget, time.monotonic() - self._began
         if spent > _SHARE_BEFORE_HURRY * budget and self._seconds > _SLOW_PART * spent:
             return "ops have used half of `timeout`"
-        # A layer that fills its weights runs no pass.
-        if node.layer is None and (node.in_place or not node.facts.requires_grad):
+        layers = self._recorder.layers
+        # Filling or moving weights is no part of a pass.
+        if not layers and not (node.facts.requires_grad and costs.products_in(node)):
             return None
         self._pass_seconds += seconds
         self._weights_used.update(item.parameter_id for item in node.inputs if (item.facts.rank or 0) > 1)
-        if self._pass_seconds > _SHARE_BEFORE_FORECAST * budget:
-            if self._pass_seconds / self._part_of_pass() > _SHARE_OF_ONE_PASS * budget:
-                return "a forward pass on the CPU is too slow for `timeout`"
+        others = sum(taken for model, taken in self._finished.items() if model not in layers[:1])
+        part = self._part_of_pass() if self._pass_seconds > _SHARE_BEFORE_FORECAST * budget else 1
+        if others + self._pass_seconds / part > _SHARE_OF_ONE_PASS * budget:
+            return "a forward pass on the CPU is too slow for `timeout`"
         return None
 
     def _part_of_pass(self) -> float:
-        """How far the running model has got, by its weights. The first few may be unlike the rest."""
+        """How far the running model has got, by its weights."""
         model, used = self._layers.outermost, len(self._weights_used - {None})
-        if model is None or used < 3:
+        if model is None or not used:
             return 1
         with compat.raw_torch():
             weights = sum(parameter.dim() > 1 for parameter in model.parameters())

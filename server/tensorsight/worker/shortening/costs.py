@@ -23,10 +23,10 @@ def seconds_for(node: Node) -> float:
         return 0
     read = [] if node.op in _SELECTIONS else node.inputs
     elements = sum(map(_size, read)) + (0 if node.op == "setitem" else _size(node))
-    return _products(node) / _PRODUCTS_PER_SECOND + elements / _ELEMENTS_PER_SECOND
+    return products_in(node) / _PRODUCTS_PER_SECOND + elements / _ELEMENTS_PER_SECOND
 
 
-def _products(node: Node) -> float:
+def products_in(node: Node) -> float:
     """How many multiplications it takes."""
     if len(node.inputs) < 2:
         return 0

@@ -14,6 +14,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
+from tensorsight.core.collector import collector_paused
 from tensorsight.core.trace import TraceRequest
 from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.patches import Patch, wrap
@@ -74,6 +75,7 @@ class LazyModules(Feature):
             original(loader, module)
 
 
+@collector_paused(freeze=True)
 def load_definitions(run: Run) -> Definitions:
     request, code = run.request, run.code
     top = _top_folder(request, code)
