@@ -1,6 +1,7 @@
 """Measures traces of programs at their usual sizes, and what a trace adds to tiny ops and to pure Python.
 
-Each figure is a ratio of processor times from this run. The exit status is 1 if a target is missed. Linux only.
+Each figure is a ratio of processor times from this run. Linux only.
+The exit status is 1 if a target is missed.
 """
 
 import argparse

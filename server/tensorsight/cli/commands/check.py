@@ -14,7 +14,7 @@ from tensorsight.cli.arguments import overrides
 from tensorsight.cli.outcome import ExitStatus, Outcome, Sources, in_order, relative
 from tensorsight.cli.reporting import conclude
 from tensorsight.core.files import UnreadableSource
-from tensorsight.engine.checker import collector_paused
+from tensorsight.core.collector import collector_paused
 from tensorsight.engine.engine import Engine
 
 

@@ -76,7 +76,9 @@ def file_tag(path: str) -> str:
 @collector_paused()
 def rewrite(source: Source, tree: ast.Module | None = None) -> Rewritten:
     """Compile a source with probes. `tree` is the part of it to run, if not all."""
-    parts = tree and [(item.lineno, item.col_offset, item.end_lineno, item.end_col_offset) for item in tree.body]
+    parts = tree and [
+        (item.lineno, item.col_offset, item.end_lineno, item.end_col_offset) for item in tree.body
+    ]
     key = f"{file_tag(source.path)} {source.digest} {parts}"
     if known := _cache.get(key) or _fresh.get(key):
         return Rewritten(*known)
@@ -173,7 +175,9 @@ class _Rewriter:
     ) -> list[ast.stmt]:
         test, before = node.test, list[ast.stmt]()
         if header:
-            node.test = ast.copy_location(ast.BoolOp(ast.And(), [test, self._call(AGAIN, [], header, test)]), test)
+            node.test = ast.copy_location(
+                ast.BoolOp(ast.And(), [test, self._call(AGAIN, [], header, test)]), test
+            )
             before.append(ast.copy_location(ast.Expr(self._call(WHILE, [], header, test)), test))
         if plain:
             node.body = self._gated(plain, _as_iteration(node), whole, test)
@@ -255,7 +259,10 @@ class _Rewriter:
             return node
         self._children(node)
         if isinstance(node, ast.BinOp) and node in self._remainders:
-            span, wanted = self._source.span(node), ast.copy_location(ast.Constant(self._remainders[node]), node)
+            span, wanted = (
+                self._source.span(node),
+                ast.copy_location(ast.Constant(self._remainders[node]), node),
+            )
             return self._probe(self._call(REMAINDER, [node.left, node.right, wanted], span, node), span)
         if isinstance(node, ast.Yield) and node.value and self._in_sample_method:
             node.value = self._sample(node.value)

@@ -49,7 +49,7 @@ def plain_copy(nodes: list[_Node], hands_out_samples: bool) -> list[_Node] | Non
     refused = _LASTING | _HANDING_OUT if hands_out_samples else _LASTING
 
     def copied(value: Any) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         if kind is list:
             return [copied(item) for item in value]
         if not isinstance(value, ast.AST) or not (fields := vars(value)):
@@ -67,7 +67,7 @@ def plain_copy(nodes: list[_Node], hands_out_samples: bool) -> list[_Node] | Non
 
 
 def remainders(test: ast.expr) -> Iterator[tuple[ast.AST, int]]:
-    """Each `count % period` that an `if` turns on, with the remainder that it waits for. -1 is the highest."""
+    """Each `count % period` of an `if`, with the remainder that it waits for. -1 is the highest."""
     match test:
         case ast.BoolOp(values=parts):
             yield from (found for part in parts for found in remainders(part))

@@ -71,7 +71,7 @@ class UserCode:
 
     def stack(self, frame: FrameType | None) -> Stack:
         """The user's frames from this one outwards. Equal stacks are one object."""
-        frames, places = [], []
+        frames, places = [], list[int]()
         while frame is not None:
             # Reading `f_code` calls every audit hook, so the commonest frames are told by their module.
             if (module := frame.f_globals.get("__name__")) not in self._foreign_modules:

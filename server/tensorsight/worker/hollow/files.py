@@ -58,7 +58,9 @@ def _rebuild(original: Callable[..., torch.Tensor], storage: Any, /, *layout: An
         if signature == _SIGNATURE and _TWIN not in notes:
             mark(memory := allocate(Layout((size,), (1,), torch.uint8)))
             notes[_TWIN] = _with_notes(memory.untyped_storage(), notes)
-    return original(compat.typed(notes[_TWIN], storage.dtype) if signature == _SIGNATURE else storage, *layout)
+    return original(
+        compat.typed(notes[_TWIN], storage.dtype) if signature == _SIGNATURE else storage, *layout
+    )
 
 
 def _with_notes(storage: Any, notes: dict[str, Any]) -> Any:

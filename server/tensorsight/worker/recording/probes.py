@@ -13,8 +13,7 @@ import torch
 from tensorsight.core.evidence import Number, Value
 from tensorsight.core.facts import TensorFacts
 from tensorsight.core.trace import Trace
-from tensorsight.worker.base import instrument
-from tensorsight.worker.base import identity
+from tensorsight.worker.base import identity, instrument
 from tensorsight.worker.base.compat import raw_torch
 from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.patches import Patch, replace

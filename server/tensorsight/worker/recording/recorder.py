@@ -43,7 +43,11 @@ _EVENTS_PER_PLACE = 8
 _NO_FACTS = TensorFacts()
 # Their results depend on more than their arguments' nodes say.
 _NEVER_REPEATED = CONVERSIONS | MOVES | family("grad data")
-_is_grad_enabled, _is_inference, _new_tuple = torch.is_grad_enabled, torch.is_inference_mode_enabled, tuple.__new__
+_is_grad_enabled, _is_inference, _new_tuple = (
+    torch.is_grad_enabled,
+    torch.is_inference_mode_enabled,
+    tuple.__new__,
+)
 
 
 class Op(NamedTuple):
@@ -148,7 +152,7 @@ class Recorder(Feature, TorchFunctionMode):
         stack, repeats = self.code.stack(caller), self._repeats
         operands: Operands = []
         layer = self.layers[-1] if self.layers else None
-        parts = [func, identity(stack), layer, _is_grad_enabled(), _is_inference()]
+        parts: list[Any] = [func, identity(stack), layer, _is_grad_enabled(), _is_inference()]
         if kwargs:
             parts += kwargs
         if not repeats.describe((*args, *kwargs.values()) if kwargs else args, parts, operands):
@@ -239,9 +243,13 @@ class Recorder(Feature, TorchFunctionMode):
         operands = [self.graph.track(tensor, self.here) for tensor in tensors.values()]
         return tensors, options | details, operands, [version_of(tensor) for tensor in tensors.values()]
 
-    def _can_repeat(self, op: str, call: Call, tensors: dict[str, torch.Tensor], node: Node, result: Any) -> bool:
+    def _can_repeat(
+        self, op: str, call: Call, tensors: dict[str, torch.Tensor], node: Node, result: Any
+    ) -> bool:
         """Whether the same call on the same nodes would need nothing but this node again."""
-        has_indices = op in indices.CHECKED and (op != "getitem" or len(tensors) > 1 or _has_list(call.args[1]))
+        has_indices = op in indices.CHECKED and (
+            op != "getitem" or len(tensors) > 1 or _has_list(call.args[1])
+        )
         return (
             type(result) is torch.Tensor
             and node in self.graph.kept
@@ -383,4 +391,6 @@ def _shares_memory(tensor: torch.Tensor, operands: list[Tracked]) -> bool:
 
 
 def _has_list(index: Any) -> bool:
-    return type(index) is list or (type(index) is tuple and any(type(part) in (list, tuple) for part in index))
+    return type(index) is list or (
+        type(index) is tuple and any(type(part) in (list, tuple) for part in index)
+    )

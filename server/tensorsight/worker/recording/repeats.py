@@ -62,7 +62,9 @@ class Repeats:
                 return False
         return True
 
-    def keep(self, key: tuple[Any, ...], node: Node, result: torch.Tensor, shortcut: Callable[..., Any] | None) -> None:
+    def keep(
+        self, key: tuple[Any, ...], node: Node, result: torch.Tensor, shortcut: Callable[..., Any] | None
+    ) -> None:
         if len(self.known) > _MOST_KEPT:
             self.known.clear()
         shapes = (item.facts.shape or () for item in (node, *node.inputs))

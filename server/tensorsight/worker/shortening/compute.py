@@ -1,4 +1,4 @@
-"""Makes large tensors hollow, in mid-run, once it is clear that computing them would use up the time limit."""
+"""Makes large tensors hollow in mid-run, once computing them would use up the time limit."""
 
 from __future__ import annotations
 

@@ -51,7 +51,9 @@ class LoadingLoops:
         place: Span = self.run.code.place(marker)[0]
         how = "it is left early" if left is None else "its first iterations and its last run"
         where = f"{os.path.basename(place.path)}:{place.line}"
-        self.run.assume(f"the loop at {where} is shortened, since it would not end in time: {how}", verb="cut")
+        self.run.assume(
+            f"the loop at {where} is shortened, since it would not end in time: {how}", verb="cut"
+        )
 
 
 class Loading:
@@ -85,7 +87,12 @@ class Loading:
     def _is_too_slow(self, taken: int, now: float) -> bool:
         loops, spent = self._loops, now - self._began
         request, builds_model = loops.run.request, loops.recorder.graph.parameter_count != self._parameters
-        if taken < _FIRST_ITERATIONS or self._planned or builds_model or request.loop_budget >= request.time_budget:
+        if (
+            taken < _FIRST_ITERATIONS
+            or self._planned
+            or builds_model
+            or request.loop_budget >= request.time_budget
+        ):
             return False
         left = self.left(taken)
         if left is None:

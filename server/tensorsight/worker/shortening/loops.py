@@ -64,7 +64,11 @@ class ShortLoops(Feature, Observer):
         super().__init__(run)
         self._recorder, self._request = run.require(Recorder), run.request
         run.require(LoaderWatcher)
-        self.schedules, self.periods, self._loading = Schedules(self._recorder), Periods(run), LoadingLoops(run)
+        self.schedules, self.periods, self._loading = (
+            Schedules(self._recorder),
+            Periods(run),
+            LoadingLoops(run),
+        )
         self._runs: list[LoopRun] = []
         # `activity` changes with any of the others, so a plain loop compares one number in each iteration.
         self.activity = self.work = self.updates = self.cuts = 0
@@ -173,7 +177,9 @@ class ShortLoops(Feature, Observer):
         self.schedules.skip(loop.scheduled, loop.iterations, skipped)
         where = f" at {os.path.basename(place.path)}:{place.line}" if place else ""
         self.run.assume(f"the loop{where} is shortened: {how}", verb="cut")
-        return loop.iterations > 0 and self.periods.skip(loop.turns, loop.iterations, skipped or drained or None)
+        return loop.iterations > 0 and self.periods.skip(
+            loop.turns, loop.iterations, skipped or drained or None
+        )
 
     def _budget(self) -> float:
         budget = self._request.loop_budget

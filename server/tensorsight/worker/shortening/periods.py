@@ -1,4 +1,4 @@
-"""Makes up for the `if step % 1000 == 0:` that a cut passes over, so that evaluation and saving still run."""
+"""Makes up for the `if step % 1000 == 0:` that a cut passes over, so evaluation and saving run."""
 
 from __future__ import annotations
 
@@ -56,7 +56,9 @@ class Periods:
         self._made_up, is_owed = [], False
         for check in list(self._checks.values()):
             if taken := check.turns - before.get(check, 0):
-                lost = max(round(taken / iterations), 1) * (_ASSUMED_ITERATIONS if skipped is None else skipped)
+                lost = max(round(taken / iterations), 1) * (
+                    _ASSUMED_ITERATIONS if skipped is None else skipped
+                )
                 check.turns, check.skipped = check.turns + lost, check.skipped + lost
                 is_owed |= not check.has_held and check.is_counter is not False
         return is_owed
@@ -83,13 +85,17 @@ class Periods:
         self._jump, check.has_held = jump, True
         place = self._run.code.place(marker)[0]
         where = f"{os.path.basename(place.path)}:{place.line}"
-        self._run.assume(f"the check at {where} is taken once as in an iteration that was skipped", verb="cut")
+        self._run.assume(
+            f"the check at {where} is taken once as in an iteration that was skipped", verb="cut"
+        )
         return wanted
 
     def _would_have_held(self, jump: _Jump, period: int, wanted: int) -> bool:
         """In a skipped turn, and in the same one as the other checks that are made to hold."""
         distance = (wanted - jump.last - 1) % period + 1
-        if distance > jump.skipped or any((distance - at) % math.gcd(period, other) for at, other in self._made_up):
+        if distance > jump.skipped or any(
+            (distance - at) % math.gcd(period, other) for at, other in self._made_up
+        ):
             return False
         self._made_up.append((distance, period))
         return True
@@ -103,5 +109,7 @@ def _advance(check: Check, count: int) -> _Jump | None:
         # An index starts again in each epoch.
         check.is_counter = check.is_counter if step < 0 else step == 1 and check.is_counter is not False
         return None
-    fits = 0 < step <= skipped + 1 if check.is_counter else check.is_counter is None and step in (1, skipped + 1)
+    fits = (
+        0 < step <= skipped + 1 if check.is_counter else check.is_counter is None and step in (1, skipped + 1)
+    )
     return _Jump(check, check.turns, last, skipped) if fits else None

@@ -60,7 +60,9 @@ def may_come_from_less_data(failure: Failure | None, known_sizes: set[int], code
 
     def is_certain(size: int | None) -> bool:
         """The first and the last sample alone give one or two of many things."""
-        makers = (node for node in history if node.op == Marker.PARAMETER and size in (node.facts.shape or ()))
+        makers = (
+            node for node in history if node.op == Marker.PARAMETER and size in (node.facts.shape or ())
+        )
         texts = (code.sources[place.path].text_of(place) for node in makers for place in node.stack)
         is_written = any(re.search(rf"(?<![\w.\[]){size}(?![\w.])", text) for text in texts)
         return size is not None and (is_written or (size > 2 and size in known_sizes))

@@ -77,7 +77,9 @@ class ShortTrainers(Feature):
     def _owes_validation(self, trainer: Any) -> bool:
         if self._has_evaluated or not self._was_cut() or not trainer.enable_validation:
             return False
-        return trainer.max_epochs in (None, -1) or (trainer.check_val_every_n_epoch or 1) <= trainer.max_epochs
+        return (
+            trainer.max_epochs in (None, -1) or (trainer.check_val_every_n_epoch or 1) <= trainer.max_epochs
+        )
 
     def _should_validate(self, original: Callable[..., bool], loop: Any, /, *args: Any) -> bool:
         is_last = loop.batch_progress.is_last_batch or loop._num_ready_batches_reached()
