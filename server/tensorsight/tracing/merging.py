@@ -39,7 +39,9 @@ def _add(whole: Trace, part: Trace) -> None:
     whole.seconds_hollow += part.seconds_hollow
     whole.loading_cuts += part.loading_cuts
     whole.approximate |= part.approximate
+    used = {path for trace in (whole, part) for path in trace.sources if path not in trace.only_imported}
     whole.sources |= part.sources
+    whole.only_imported = [path for path in whole.sources if path not in used]
     whole.internal_errors += part.internal_errors
     whole.failed_tests += part.failed_tests
     whole.entered = None if whole.entered is None or part.entered is None else whole.entered + part.entered

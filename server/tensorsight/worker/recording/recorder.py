@@ -155,7 +155,7 @@ class Recorder(Feature, TorchFunctionMode):
         stack, repeats = self.code.stack(caller), self._repeats
         operands: Operands = []
         layer = self.layers[-1] if self.layers else None
-        parts = [func, identity(stack), layer, _is_grad_enabled(), _is_inference()]
+        parts: list[Any] = [func, identity(stack), layer, _is_grad_enabled(), _is_inference()]
         if kwargs:
             parts += kwargs
         if not repeats.describe((*args, *kwargs.values()) if kwargs else args, parts, operands):

@@ -1,4 +1,4 @@
-"""Makes up for the `if step % 1000 == 0:` that a cut passes over, so that evaluation and saving still run."""
+"""Makes up for the `if step % 1000 == 0:` that a cut passes over, so evaluation and saving run."""
 
 from __future__ import annotations
 
