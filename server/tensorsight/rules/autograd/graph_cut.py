@@ -19,8 +19,7 @@ from tensorsight.static.syntax.tree import argument, called_name
 
 _LINEAR = family("add sub mul div neg sum mean stack to float squeeze alias")
 _SUMS = family("add sub stack")
-_FREEZES = family("requires_grad set_requires_grad")
-_REWRAPS = _FREEZES | {"tensor"}
+_REWRAPS = family("tensor requires_grad set_requires_grad")
 _LEAVING_TORCH = family("item numpy tolist")
 _REASONS = {
     "argmax": "picks a position, which has no gradient",
@@ -107,8 +106,6 @@ def _is_cut(node: Node) -> bool:
     sources = node.inputs[:1] if node.op in SELECTING else node.inputs
     lends_shape_only = node.op in LIKE_FACTORIES or node.op in NEW_FACTORIES
     has_gradient = node.facts.requires_grad and node.op != "tensor"
-    if node.op in _FREEZES and node.inputs and node.inputs[0].op == Marker.PARAMETER:
-        return False
     return not has_gradient and not lends_shape_only and any(source.facts.requires_grad for source in sources)
 
 
@@ -140,7 +137,8 @@ def _hidden_cuts(context: Context, root: Node) -> Iterator[Node]:
         if untrained
         else set()
     )
-    for node in root.ancestry() if untrained else ():
+    # What made a parameter, as freezing it does, is no part of the forward pass.
+    for node in root.ancestry(lambda node: node.op != Marker.PARAMETER) if untrained else ():
         deliberate = (
             node.op in ("detach", "data") and node not in leaves_graph and not _moves_out(context, node)
         )
