@@ -108,7 +108,7 @@ def test_the_program_cannot_catch_an_error_of_ours(spoiled):
     "spoil",
     [
         "del diagnosis.exceptions.describe",
-        "del process.child.log",
+        "del process.handing_in.log",
         "process.child._Job._hand_in = lambda *_: sys.exit(70)",
         "process.child._Job._hand_in = lambda job, _: (job._run.scratch / 'trace').write_text('{}')",
     ],

@@ -66,6 +66,7 @@ def test_a_missing_file(bench):
 
 
 def test_cancelling_ends_the_child(bench):
+    bench.configure(guard="python")  # in the kernel's sandbox, its id means nothing here
     cancel, printed = threading.Event(), []
 
     def on_output(text):
@@ -94,6 +95,7 @@ def test_a_trace_leaves_the_project_as_it_was(bench):
 
 
 def test_the_overlay_is_deleted_and_exit_handlers_do_not_run(bench):
+    bench.configure(guard="python")  # whose temporary folder lies beside the overlay
     printed = []
     code = """
         import atexit, tempfile

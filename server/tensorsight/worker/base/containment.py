@@ -144,7 +144,11 @@ class Boundary:
     def recover(self, error: Exception, call: Watched, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Do as the original does. If that rejects the arguments too, the watcher is not at fault."""
         if not call.has_run:
-            call(*args, **kwargs)
+            try:
+                call(*args, **kwargs)
+            except Exception as rejection:
+                rejection.__context__ = None  # or the diagnosis would follow it to our frame
+                raise
         self._containment.contain(self._feature, error)
         if call.error:
             raise call.error

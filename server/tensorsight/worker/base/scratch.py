@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 JOB = "job"
@@ -25,5 +26,19 @@ def process_folders(scratch: Path) -> list[Path]:
 
 def has_unfinished_work(scratch: Path) -> bool:
     """Whether another process has seen tensors in the user's code, and has handed in nothing."""
-    journals = (folder / "journal" for folder in process_folders(scratch) if not (folder / "trace").exists())
-    return any(journal.exists() and journal.read_bytes().count(b"\n") > 1 for journal in journals)
+    return any(
+        _has_seen_tensors(folder) and not (folder / "trace").exists() for folder in process_folders(scratch)
+    )
+
+
+def processes_begun(scratch: Path) -> int | None:
+    """How many have imported torch, or None once one of them is at work."""
+    folders = [folder for folder in (scratch, *process_folders(scratch)) if (folder / "journal").exists()]
+    return None if any(map(_has_seen_tensors, folders)) else len(folders)
+
+
+def _has_seen_tensors(folder: Path) -> bool:
+    """The journal's first line only names the device."""
+    with suppress(OSError), open(folder / "journal", "rb") as journal:
+        return bool(journal.readline() and journal.read(1))
+    return False

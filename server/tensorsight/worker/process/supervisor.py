@@ -23,7 +23,7 @@ from typing import Any
 from tensorsight.core.files import remove_tree
 from tensorsight.core.trace import PROTOCOL
 from tensorsight.worker import sandbox
-from tensorsight.worker.base.scratch import STOP, has_unfinished_work, process_folders
+from tensorsight.worker.base.scratch import STOP, has_unfinished_work, process_folders, processes_begun
 from tensorsight.worker.process import warmup
 from tensorsight.worker.process.launcher import CAN_FORK, Child, Launcher
 from tensorsight.worker.process.memory import bytes_used
@@ -139,16 +139,20 @@ class _Supervisor:
 
     def _watch(self, child: Child, scratch: Path, timeout: float, memory_limit: float) -> str | None:
         """Wait for the child, and say why it had to be stopped, if it had."""
-        deadline, stopped, begun = time.monotonic() + timeout + _START_SECONDS, None, False
+        deadline = latest = time.monotonic() + timeout + _START_SECONDS
+        stopped = None
+        begun: int | None = 0
         least_room = _free_bytes(scratch) * _SHARE_OF_DISK_LEFT
         while not child.is_done:
             if "cancel" in self._next(_POLL_SECONDS):
                 return "cancelled"
             if child.is_done:
                 break
-            # A spare may still be importing torch, which is not the program's time.
-            if not (begun or stopped) and (begun := (scratch / "journal").exists()):
-                deadline = time.monotonic() + timeout
+            # Importing torch, in a spare or below a launcher, is not the program's time.
+            if begun is not None and not stopped and (now := processes_begun(scratch)) != begun:
+                if now is not None or not begun:
+                    deadline = min(latest, time.monotonic() + timeout)
+                begun = now
             memory = bytes_used(child.pid, memory_limit) + sandbox.bytes_in_memory(child.pid, scratch)
             limits = {"time": time.monotonic() > deadline, "memory": memory > memory_limit}
             limits["disk"] = _free_bytes(scratch) < least_room
