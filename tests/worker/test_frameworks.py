@@ -94,7 +94,9 @@ def test_accelerate_with_diffusers(runs):
         job(1, "fp16")
         AcceleratorState._reset_state(True)
         notebook_launcher(job, (2, "bf16"), num_processes=2)
-        DDPMPipeline.from_pretrained("pipeline").to("cuda")(num_inference_steps=1, output_type="np")
+        pipeline = DDPMPipeline.from_pretrained("pipeline").to("cuda")
+        pipeline(output_type="np")
+        assert len(pipeline.scheduler.timesteps) == 8
         """
     runs(code, "rank 0")
 

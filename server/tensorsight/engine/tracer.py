@@ -134,7 +134,8 @@ class Tracer:
         on_cpu = replace(request, device="cpu")
         on_cpu, retried = self._within_memory(on_cpu, self._outcome(on_cpu, workspace, on_output), on_output)
         # A program that insists on CUDA gets nowhere on the CPU.
-        if isinstance(retried.trace.ending, endings.NeedsGpu):
+        fell_short = retried.trace.status != "complete" and retried.trace.progress < outcome.trace.progress
+        if isinstance(retried.trace.ending, endings.NeedsGpu) or (fell_short and not retried.findings):
             return request, outcome
         where = f" at {place(stop)}" if (stop := outcome.trace.stopped_at) else ""
         why = reason_for(outcome.trace.ending)

@@ -29,6 +29,7 @@ from tensorsight.worker.recording.watchers.loaders import LoaderWatcher
 from tensorsight.worker.recording.watchers.optimizers import OptimizerWatcher
 from tensorsight.worker.shortening.compute import ComputeBudget
 from tensorsight.worker.shortening.loops import ShortLoops
+from tensorsight.worker.shortening.pipelines import ShortPipelines
 from tensorsight.worker.shortening.trainers import ShortTrainers
 from tensorsight.worker.simulation import SimulatedCuda
 from tensorsight.worker.standins.compilers import CompilerPaused, EagerMode
@@ -88,6 +89,7 @@ TRACE: Profile = (
     ComputeBudget,
     ShortLoops,
     ShortTrainers,
+    ShortPipelines,
     InertTrainerLoggers,
     MissingDatasets,
     PlainFingerprints,

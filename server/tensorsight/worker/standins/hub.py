@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from tensorsight.worker.base.features import Feature
-from tensorsight.worker.base.patches import Patch, ignore, replace, set_variable, wrap
+from tensorsight.worker.base.patches import Patch, answering, ignore, replace, set_variable, wrap
 from tensorsight.worker.standins.placeholders import InertValue
 
 _WRITES = "create_repo create_branch create_commit create_tag upload_file upload_folder"
@@ -55,6 +55,9 @@ class NoHubKernels(Feature):
 
     def patches(self) -> Iterator[Patch]:
         reason = "a kernel would have to be downloaded, and hides its ops"
+        if self.run.trace.device != "cuda":
+            asking = "transformers.utils.import_utils:is_triton_available"
+            yield wrap(asking, answering(False), "Triton needs a real GPU", "transformers<4.55")
         yield wrap("kernels:kernelize", self._kernelize, reason)
         yield wrap("kernels:get_kernel", self._get_kernel, reason)
         yield wrap(
