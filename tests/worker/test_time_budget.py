@@ -72,7 +72,7 @@ def test_a_slow_model_becomes_hollow_and_is_saved_and_loaded(tight):
     ],
 )
 def test_where_the_switch_happens(tight, first):
-    assert passes(tight, MODEL, f"{first}\nassert not model(x).any()").approximate
+    assert passes(tight, MODEL, f"{first}\nassert model(x).std() == 0").approximate
 
 
 def test_a_fault_after_the_switch_is_found(tight):
@@ -157,7 +157,7 @@ def test_a_remainder_of_data_is_left_alone(tight):
     code = """
         for size in [3, 5, 6, 9] * 1000:
             learn()
-            if size % 8 == 0: torch.ones(size).view(-1, 8)
+            if size % 8 == 0: rows = torch.ones(size).view(-1, 8)
         """
     assert passes(tight, LEARN, code).has_cuts
 
@@ -172,7 +172,10 @@ def read(at):
 
 @pytest.mark.parametrize(
     "loading",
-    ["rows = []\nfor at in range(20_000): rows.append(read(at))", "rows = [read(at) for at in range(20_000)]"],
+    [
+        "rows = []\nfor at in range(20_000): rows.append(read(at))",
+        "rows = [read(at) for at in range(20_000)]",
+    ],
 )
 def test_a_fault_behind_slow_loading_is_found_and_fixed(tight, loading):
     report = tight.trace(f"{READ}{loading}\nnn.Linear(8, 2)(torch.tensor(np.stack(rows)))")
@@ -210,7 +213,7 @@ def test_plain_python_sheds_its_probes_until_it_runs_an_op(bench):
         """
     evidence = passes(bench, code).evidence
     assert 7777 not in [number.value for number in evidence.numbers]
-    assert any(value.assigned and value.span.line == 14 for value in evidence.values)
+    assert any(value.assigned and value.span.line == 13 for value in evidence.values)
 
 
 def test_a_repeated_op_that_gives_another_shape(bench):

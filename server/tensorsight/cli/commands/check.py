@@ -13,8 +13,8 @@ from tensorsight.cli import terminal
 from tensorsight.cli.arguments import overrides
 from tensorsight.cli.outcome import ExitStatus, Outcome, Sources, in_order, relative
 from tensorsight.cli.reporting import conclude
-from tensorsight.core.files import UnreadableSource
 from tensorsight.core.collector import collector_paused
+from tensorsight.core.files import UnreadableSource
 from tensorsight.engine.engine import Engine
 
 

@@ -27,7 +27,9 @@ class Coverage(Feature):
     def contribute(self, trace: Trace) -> None:
         trace.entered = self.entered()
         if not (self._has_forked or self._probes.is_off):
-            stacks = [node.stack for node in trace.evidence.nodes] + [item.stack for item in trace.evidence.events]
+            stacks = [node.stack for node in trace.evidence.nodes] + [
+                item.stack for item in trace.evidence.events
+            ]
             ran = {place.path for stack in stacks for place in stack} | set(self._probes.called)
             ran |= {self.run.request.path, *([trace.stopped_at.path] if trace.stopped_at else ())}
             trace.only_imported = [path for path in trace.sources if path not in ran]
