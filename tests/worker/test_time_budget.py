@@ -68,7 +68,8 @@ def test_a_slow_model_becomes_hollow_and_is_saved_and_loaded(tight):
     "first",
     [
         "with torch.inference_mode(): model(x)",
-        "from torch.utils.checkpoint import checkpoint\ncheckpoint(model, x, use_reentrant=False).sum().backward()",
+        "from torch.utils.checkpoint import checkpoint\n"
+        "checkpoint(model, x, use_reentrant=False).sum().backward()",
     ],
 )
 def test_where_the_switch_happens(tight, first):
