@@ -154,3 +154,22 @@ def test_a_graphed_training_step_is_quiet(bench):
             losses.append(loss.item())
         assert losses[1] < losses[0]
     """)
+
+
+def test_a_container_with_its_own_torch_function_keeps_its_devices(bench):
+    bench.configure(device="simulated")
+    bench.traced("""
+        class Pair:
+            def __init__(self, *parts):
+                self.parts = parts
+
+            @classmethod
+            def __torch_function__(cls, func, types, args=(), kwargs=None):
+                return cls(*(func(part).to(part.device) for part in args[0].parts))
+
+        made = torch.zeros_like(Pair(torch.ones(2).cuda(), torch.ones(2)))
+        assert [part.device.type for part in made.parts] == ["cuda", "cpu"]
+        if "out_dtype" in torch.mm.__doc__:
+            half = torch.ones(2, 2).cuda().bfloat16()
+            assert torch.mm(half, half, out_dtype=torch.float32).dtype == torch.float32
+    """)

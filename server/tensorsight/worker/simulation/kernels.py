@@ -53,6 +53,8 @@ def run(op: str, call: Call, tensors: dict[str, torch.Tensor]) -> Any:
         raise NotOnCuda(f"\"{op}_cuda\" not implemented for '{name}'")
     floats = {kind for kind in dtypes if kind.is_floating_point}
     half = next(iter(floats)) if len(floats) == 1 and floats <= HALVES else None
+    if op in _PRODUCTS and call.kwargs.get("out_dtype") and floats & HALVES:
+        return _with_out_dtype(call, tensors)
     is_pure = "out" not in tensors and not call.writes_in_place()
     if half and is_pure and op in _SLOW_IN_HALF:
         return _through_float32(call, tensors, half)
@@ -65,6 +67,14 @@ def run(op: str, call: Call, tensors: dict[str, torch.Tensor]) -> Any:
             raise
     result = _through_float32(call, tensors, added)
     return result if is_pure else tensors.get("out", call.args[0]).copy_(result)
+
+
+def _with_out_dtype(call: Call, tensors: dict[str, torch.Tensor]) -> Any:
+    """Only CUDA has products of halves with a wider result."""
+    options = dict(call.kwargs)
+    dtype = options.pop("out_dtype")
+    widened = {role: tensor.to(dtype) for role, tensor in tensors.items() if role != "out"}
+    return call._replace(kwargs=options).changed(widened).run()
 
 
 def _through_float32(call: Call, tensors: dict[str, torch.Tensor], dtype: torch.dtype) -> Any:

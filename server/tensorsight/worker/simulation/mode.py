@@ -40,6 +40,9 @@ class Simulation(TorchFunctionMode):
         # What a tensor subclass does to its parts, as a nested tensor does in backward, is a kernel's work.
         if op in _UNTOUCHED or compat.inside_python_kernel():
             return func(*args, **kwargs) if kwargs else func(*args)
+        # A container such as a TensorDict runs ops of its own, and torch then asks it with this mode on.
+        if types and not all(issubclass(kind, torch.Tensor) for kind in types):
+            return NotImplemented
         try:
             if not _is_ordinary(op) or (tag := _plain_tag(args, kwargs)) is None:
                 return self._simulate(op, Call(func, args, kwargs or {}))
