@@ -12,6 +12,7 @@ from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.imports import spell
 from tensorsight.rules.queries.failures import symptom
 from tensorsight.rules.queries.provenance import numpy_dtype
+from tensorsight.rules.queries.syntax import calls, owners, same
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.wording import headline, note
 
@@ -49,14 +50,36 @@ def check(context: Context) -> Iterator[Fault]:
             continue
         facts = "; ".join(f"{name} is {operand.facts.describe()}" for name, operand in operands)
         related = [note(operand.stack, f"{name} is made here") for name, operand in operands]
+        number = _number_in_list(context, failure)
+        if number:
+            related.append(note(failure.stack, "the list is used here"))
         yield Fault(
-            places[0],
+            number.span if number else places[0],
             f"{failure.error}: {headline(failure)}" + (f" ({facts})" if facts else ""),
-            "its gradient fails" if failure.in_backward else "fails here",
-            [note(failure.stack, "backward() fails here"), *related],
+            "not a tensor" if number else "its gradient fails" if failure.in_backward else "fails here",
+            related if number else [note(failure.stack, "backward() fails here"), *related],
             list(_common_fixes(context, failure)) if failure.stack and not failure.in_backward else [],
             symptom(failure),
         )
+
+
+def _number_in_list(context: Context, failure: Failure) -> Site | None:
+    """Where a Python number is appended to a list that an op needs to hold tensors."""
+    if not failure.stack or not ErrorText.OTHER_THAN_A_TENSOR.found_in(failure.message):
+        return None
+    site = context.site(failure.stack[0])
+    scope = site.file.function_of(site.node) or site.file.tree
+    for given in site.node.args[:1] if isinstance(site.node, ast.Call) else ():
+        appends = (
+            call
+            for call in calls(scope, "append")
+            if any(same(own, given) for own in owners(call.func, "append"))
+        )
+        for item in (item for call in appends for item in call.args):
+            for value in (item.body, item.orelse) if isinstance(item, ast.IfExp) else (item,):
+                if isinstance(value, ast.Constant) and isinstance(value.value, int | float):
+                    return site.to(value)
+    return None
 
 
 def _common_fixes(context: Context, failure: Failure) -> Iterator[Fix | None]:

@@ -70,11 +70,23 @@ def check(context: Context) -> Iterator[Fault]:
                 if (
                     (cut := _cut_behind(term))
                     and cut.grad_enabled
+                    and not _may_train_inputs(term)
                     and cut.inputs[0] not in _scalars_trained(context)
                 ):
                     yield _fault(context, cut, "this term of the loss trains nothing", event.stack)
             for cut in _hidden_cuts(context, root):
                 yield _fault(context, cut, "the layers before it are never trained", event.stack)
+
+
+def _may_train_inputs(term: Node) -> bool:
+    """A guessed input has no gradient, but inside a model it would."""
+
+    def passes_gradient(node: Node) -> bool:
+        return node.op not in _REASONS and "float" in (node.facts.dtype or "")
+
+    return any(
+        node.guessed and not node.stack and passes_gradient(node) for node in term.ancestry(passes_gradient)
+    )
 
 
 def _scalars_trained(context: Context) -> set[Node]:

@@ -153,6 +153,8 @@ def _padded_when_short(sequence: Site) -> Fix | None:
 def _by_layer_size(
     context: Context, call: Node, origin: SizeOrigin, wanted: int, other: SizeOrigin | None, data: Node | None
 ) -> Iterator[Explanation]:
+    if other and _sets_both(context, origin, other):
+        origin = origin._replace(hops=[origin.hops[0]._replace(relayed=False)])
     if origin.span is None:
         return
     given = (
@@ -165,6 +167,16 @@ def _by_layer_size(
     fixes = [*resize_fixes(context, origin, wanted, _factors(other)), _lazy_layer_fix(context, origin)]
     reason = Reason.LAYER_SIZE if other else Reason.LONE_LAYER_SIZE
     yield Explanation(reason, Fault(origin.span, message, f"expects {origin.size}", related, fixes))
+
+
+def _sets_both(context: Context, origin: SizeOrigin, other: SizeOrigin) -> bool:
+    """Whether the other size is computed from the same parameter, so that no value of that would fit."""
+    if not origin.hops or not origin.hops[0].relayed or not other.hops:
+        return False
+    computed = numbers.chosen_at(other.hops)
+    names = (computed.site.to(node) for node in ast.walk(computed.site.node) if isinstance(node, ast.Name))
+    chains = (numbers.chain(context, name, computed.callers) for name in names)
+    return any(numbers.chosen_at(hops).site.span == origin.span for hops in chains)
 
 
 def by_option(context: Context, failure: Failure, call: Node, suspect: WrongOption) -> Explanation | None:
