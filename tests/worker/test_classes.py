@@ -61,6 +61,26 @@ SEARCHED = {
         net("nn.MultiheadAttention(d_model, n_head)", "return self.layer(x, x, x)", ", d_model, n_head"),
         "d_model=32, n_head=2",
     ),
+    "an argument that is handed on": (
+        net("nn.Linear(4, **options)", parameters=", **options"),
+        "out_features=32",
+    ),
+    "a default that cannot run": (
+        net("nn.Dropout(); self.p = smoothing", "return x * self.p", ", smoothing=None"),
+        "smoothing=0.1",
+    ),
+    "a small map for a costly decoder": (
+        net("nn.Conv2d(3, 4, 1)", "return F.interpolate(self.layer(x), scale_factor=64)"),
+        "(2, 3, 4, 4)",
+    ),
+    "a tensor as an argument": (
+        net("nn.Linear(table.shape[1], 1)", parameters=", table"),
+        "table=torch.randn(",
+    ),
+    "a tensor where the default is none": (
+        net("nn.Embedding.from_pretrained(table.float())", parameters=", table=None"),
+        "table=torch.randn(",
+    ),
     "config object": (
         net("nn.Linear(config.width, config.n_classes)", parameters=", config"),
         "n_classes=10",

@@ -50,7 +50,7 @@ def test_exiting_with_success_at_the_end_is_complete(bench):
         ("x = (", None, None, "line 6: syntax error"),
         ("import absent_module; absent_module.run()", None, None, "absent_module"),
         ("class Net(nn.Module): ...", "Nte", None, "did you mean `Net`"),
-        ("def f(x): ...", "f", None, "--call"),
+        ("class f:\n    def __init__(self, x): ...", "f", None, "--call"),
         ("def f(x): ...", "f", "f(", "not valid Python"),
         ("def f(x): ...", "f", "f(unknown)", "NameError"),
     ],

@@ -8,7 +8,7 @@ import pytest
 from tensorsight.worker import profiles
 from tensorsight.worker.base.features import Feature
 from tensorsight.worker.targets.loading import LazyModules
-from tensorsight.worker.targets.synthesis.search import QuickBuilds
+from tensorsight.worker.targets.synthesis.attempts import QuickBuilds
 
 FEATURES = sorted(Feature.__subclasses__(), key=lambda kind: kind.__name__)
 # The kernel never takes Landlock back, and seeding leaves nothing in place.

@@ -38,6 +38,13 @@ class ErrorText(Enum):
     # Arguments
     BAD_TENSOR_ARGUMENT = r"(?s)Tensor.*argument|argument.*Tensor"
     NOT_A_TENSOR = r"must be Tensor, not (?:numpy.ndarray|list|int|float)|'int' object is not callable"
+    # The group is the type that was given.
+    OTHER_THAN_A_TENSOR = (
+        r"(?:must be Tensor, not|expected Tensor as element .* but got) (float|int|list|tuple)\b"
+    )
+    ABOUT_NONE = r"None"
+    NEEDS_OTHER_STRIDES = r"view size is not compatible"
+    QUOTED_WORD = r"""['"`]([A-Za-z][\w-]*)['"`]"""
     ABOUT_A_TUPLE = r"tuple"
     NOT_A_PARAMETER = r"Parameter"
     SUGGESTED_FLAG = r"\b(\w+)=(True|False)\b"
@@ -55,6 +62,9 @@ class ErrorText(Enum):
 
     def found_in(self, error: object) -> bool:
         return re.search(self.value, str(error)) is not None
+
+    def without(self, error: object) -> str:
+        return re.sub(self.value, "", str(error))
 
     def findall(self, error: object) -> list[re.Match[str]]:
         return list(re.finditer(self.value, str(error)))

@@ -35,6 +35,8 @@ class TraceRequest:
     call: str | None = None
     # Whether the call holds a guess, so that its failure need not be the program's.
     guessed: bool = False
+    # The search has shown that it fails whatever is guessed.
+    unavoidable: bool = False
     arguments: tuple[str, ...] = ()
     buffers: tuple[Source, ...] = ()
     device: str = "auto"
@@ -90,6 +92,8 @@ class Trace:
     internal_errors: list[InternalError] = field(default_factory=list)
     # Where a call that was searched for came from, if any of it is a guess.
     guesses: list[str] = field(default_factory=list)
+    # That call fails, and no guess is to blame.
+    unavoidable: bool = False
     # The releases of Python and torch, the GPUs, and how much Landlock holds.
     machine: dict[str, str] = field(default_factory=dict)
     sources: dict[FilePath, str] = field(default_factory=dict)

@@ -173,7 +173,7 @@ class Engine:
             Target(
                 "class" if name in classes else "function", name, file.source.line_span(defined[name].lineno)
             )
-            for name in classes | targets.pinned_calls(file).keys()
+            for name in {*classes, *targets.pinned_calls(file), *targets.tensor_functions(file)}
         ]
         if start := targets.script_start(file):
             found.append(Target("script", None, start))

@@ -109,6 +109,7 @@ class Tracer:
                 return request, search
             guesses = search.trace.guesses
             request = replace(request, call=search.trace.call, guessed=bool(guesses))
+            request = replace(request, unavoidable=search.trace.unavoidable)
         request, outcome = self._on_some_device(request, on_output)
         outcome.trace.assumptions[:0] = guesses
         return request, outcome

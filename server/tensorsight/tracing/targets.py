@@ -7,6 +7,7 @@ import shlex
 
 from tensorsight.core.comments import directives
 from tensorsight.core.findings import Fix
+from tensorsight.core.functions import functions_in
 from tensorsight.core.source import Edit, Span
 from tensorsight.static.syntax.tree import Function, ParsedFile, is_main_guard, top_level
 
@@ -29,6 +30,18 @@ def module_classes(file: ParsedFile) -> list[ast.ClassDef]:
             if derives or (has_forward and set(bases) - {"object"} and not is_function):
                 found[node.name] = node
     return list(found.values())
+
+
+def tensor_functions(file: ParsedFile) -> list[str]:
+    """The public functions that use torch, in a file that has no module class and is no script."""
+    if module_classes(file) or script_start(file):
+        return []
+    found = (item.names for item in functions_in(file.source, file.tree) if item.uses_torch)
+    return [
+        names[0]
+        for names in found
+        if len(names) == 1 and names[0][0] != "_" and names[0] in definitions(file)
+    ]
 
 
 def script_start(file: ParsedFile) -> Span | None:

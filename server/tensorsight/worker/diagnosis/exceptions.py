@@ -86,7 +86,7 @@ def explain(error: BaseException, run: Run, all_guessed: bool) -> Diagnosis:
         return Diagnosis(endings.OutOfMemory(raised), stack)
     if isinstance(error, CudaInWorker):
         return Diagnosis(raised, error.stack, Failure(raised.error, text_of(error), error.stack))
-    if (whole := _tuple_behind(error, stack, run)) and not whole.guessed:
+    if (whole := _tuple_behind(error, stack, run)) and (run.request.unavoidable or not whole.guessed):
         return Diagnosis(
             raised, stack, Failure(raised.error, text_of(error)[:_LONGEST_MESSAGE], stack, whole)
         )
@@ -95,6 +95,7 @@ def explain(error: BaseException, run: Run, all_guessed: bool) -> Diagnosis:
     # No guess makes a program overwrite what backward needs, or leave a tensor on another device.
     is_guessed = all_guessed or (notes.attempt and notes.attempt.node.guessed)
     overwrites = notes.backward and notes.backward.overwrites
+    is_guessed = is_guessed and not run.request.unavoidable
     if is_guessed and not overwrites and not ErrorText.MIXED_DEVICES.found_in(error):
         return Diagnosis(endings.Inconclusive(raised, "guessed input"), stack)
     return _failed(error, raised, stack, run)

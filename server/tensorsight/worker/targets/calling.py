@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import inspect
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import torch
@@ -13,14 +15,16 @@ from tensorsight.core.endings import CannotStart
 from tensorsight.core.ops import Marker
 from tensorsight.worker.base.calls import moved, tensors_in
 from tensorsight.worker.base.compat import raw_torch
-from tensorsight.worker.base.errors import CannotTrace
+from tensorsight.worker.base.errors import CannotTrace, entries_of, is_raise
 from tensorsight.worker.base.features import Run
 from tensorsight.worker.diagnosis.exceptions import explain
 from tensorsight.worker.recording.recorder import Recorder
 from tensorsight.worker.targets.dimensions import Axis, Sizes, axes_of, name_dimensions
+from tensorsight.worker.targets.loading import LazyModules
 from tensorsight.worker.targets.scope import Scope
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+_ITEMS_READ = 3
 
 
 def run_call(text: str, scope: Scope, run: Run, device: str) -> None:
@@ -31,7 +35,7 @@ def run_call(text: str, scope: Scope, run: Run, device: str) -> None:
     if not isinstance(call, ast.Call):
         raise CannotTrace(CannotStart("not a call", text))
     recorder, guessed = run.require(Recorder), run.request.guessed
-    callee = scope.evaluate_given(call.func)
+    callee = _built(call.func, scope, run)
     collect = ast.Call(ast.Name("__collect__", ast.Load()), call.args, call.keywords)
     given: Arguments = scope.evaluate_given(collect, __collect__=lambda *args, **kwargs: (args, kwargs))
     for tensor in tensors_in(given) if guessed else ():
@@ -39,9 +43,22 @@ def run_call(text: str, scope: Scope, run: Run, device: str) -> None:
         run.leave_unchecked("real inputs, since these were made up")
     module = moved(getattr(callee, "__self__", callee), device)
     given = moved(given, device, members=True)
-    result = callee(*given[0], **given[1])
+    result = consumed(callee(*given[0], **given[1]))
     if isinstance(callee, type) and isinstance(result, torch.nn.Module):
         raise CannotTrace(CannotStart("only builds", text))
+    run_backward(result)
+    del result
+    if isinstance(module, torch.nn.Module):
+        with torch.no_grad():
+            _vary(module, callee, given, run)
+
+
+def consumed(result: Any) -> Any:
+    """A generator runs none of its code until it is read."""
+    return list(islice(result, _ITEMS_READ)) if inspect.isgenerator(result) else result
+
+
+def run_backward(result: Any) -> None:
     outputs = [
         out
         for out in tensors_in(result)
@@ -49,10 +66,17 @@ def run_call(text: str, scope: Scope, run: Run, device: str) -> None:
     ]
     if outputs:
         torch.autograd.backward([output.sum() for output in outputs])
-    del result, outputs
-    if isinstance(module, torch.nn.Module):
-        with torch.no_grad():
-            _vary(module, callee, given, run)
+
+
+def _built(callee: ast.expr, scope: Scope, run: Run) -> Any:
+    try:
+        return scope.evaluate_given(callee)
+    except Exception as error:
+        # A name that is not found may be in a registry, once all that is imported has run.
+        is_lookup = isinstance(error, LookupError | AttributeError) or is_raise(entries_of(error)[-1])
+        if isinstance(error, CannotTrace) or not is_lookup or not run.require(LazyModules).fill_registries():
+            raise
+    return scope.evaluate_given(callee)
 
 
 def _vary(module: torch.nn.Module, callee: Any, given: Arguments, run: Run) -> None:

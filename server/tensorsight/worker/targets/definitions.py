@@ -24,6 +24,7 @@ from tensorsight.worker.targets.statements import (
     names_bound,
     names_changed,
     names_read,
+    registers,
 )
 
 # These change how everything after them runs.
@@ -85,8 +86,8 @@ class Definitions:
         return self._outer(name)
 
     def begin(self, eagerly: bool) -> None:
-        """Run what sets the stage, and if `eagerly`, all the imports and definitions too."""
-        chosen = list(filter(is_inert, self._statements)) if eagerly else []
+        """Run what sets the stage, and if `eagerly`, all imports, definitions and registrations too."""
+        chosen = [item for item in self._statements if eagerly and (is_inert(item) or registers(item))]
         staging = [
             item
             for item in self._statements
@@ -116,12 +117,15 @@ class Definitions:
             if isinstance(item, IMPORTS)
             for name in names_bound(item)
         }
+        helpers = {item.name: item for item in self._statements if isinstance(item, ast.FunctionDef)}
         for statement in self._statements + guarded:
             # Now, since compiling a statement puts probes into it.
             for name, constant in constants_in(statement):
                 if statement in self._binders.get(name, ()):
                     self._constants.setdefault(name, constant)
-            for name in set(names_changed(statement)) - imported - (own if statement in guarded else set()):
+            for name in (
+                set(names_changed(statement, helpers)) - imported - (own if statement in guarded else set())
+            ):
                 self._changers[name].append(statement)
 
     def _needed_for(self, names: list[str], statements: list[ast.stmt] | None = None) -> list[ast.stmt]:

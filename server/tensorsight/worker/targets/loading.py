@@ -66,6 +66,16 @@ class LazyModules(Feature):
             "argparse:ArgumentParser.parse_known_args", _parse_defaults, "nobody gave the required options"
         )
 
+    def fill_registries(self) -> bool:
+        """From now on, all imports, definitions and registrations run. False if they already did."""
+        if self.eagerly:
+            return False
+        self.eagerly = True
+        for module in list(sys.modules.values()):
+            if type(module) is ModuleType and DEFINITIONS in vars(module):
+                vars(module)[DEFINITIONS].begin(eagerly=True)
+        return True
+
     def _load(self, original: Callable[..., None], loader: SourceFileLoader, module: ModuleType) -> None:
         code, path = self.run.code, os.path.abspath(loader.path)
         if code.owns(path) or path == self.run.request.path:

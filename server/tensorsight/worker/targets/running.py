@@ -14,9 +14,10 @@ from tensorsight.worker.base.features import Run
 from tensorsight.worker.recording.recorder import Recorder
 from tensorsight.worker.targets.calling import run_call
 from tensorsight.worker.targets.idle_files import nothing_ran
-from tensorsight.worker.targets.loading import load_definitions, script_module
+from tensorsight.worker.targets.loading import LazyModules, load_definitions, script_module
 from tensorsight.worker.targets.scope import Scope
-from tensorsight.worker.targets.synthesis.search import QuickBuilds, Search
+from tensorsight.worker.targets.synthesis.attempts import Attempts
+from tensorsight.worker.targets.synthesis.search import Search
 from tensorsight.worker.targets.synthesis.sites import Sites
 
 # The rest of the time limit is for importing, and for an attempt that has begun.
@@ -33,8 +34,7 @@ def run_target(run: Run) -> None:
         run.trace.call = request.call
         run_call(request.call, Scope(load_definitions(run)), run, device)
     elif request.name is not None:
-        with run.require(Recorder).muting():
-            _find_call(request.name, run, device)
+        _find_call(request.name, run, device)
     else:
         module = script_module(request)
         exec(run.code.compile(request.path), vars(module))
@@ -44,18 +44,23 @@ def run_target(run: Run) -> None:
 
 
 def _find_call(name: str, run: Run, device: str) -> None:
-    request, trace, scope = run.request, run.trace, Scope(load_definitions(run))
-    target = scope.definitions.get(name) if scope.definitions.defines(name) else None
+    request, trace = run.request, run.trace
+    with run.require(Recorder).muting():
+        scope = Scope(load_definitions(run))
+        target = scope.definitions.get(name) if scope.definitions.defines(name) else None
     if not callable(target):
         raise CannotTrace(CannotStart("not callable", name, os.path.basename(request.path)))
-    if isinstance(target, type) and issubclass(target, torch.nn.Module):
-        run.require(QuickBuilds)
+    if not (isinstance(target, type) and issubclass(target, torch.nn.Module)):
+        try:
+            inspect.signature(target).bind()
+        except TypeError as error:
+            if isinstance(target, type) or getattr(target, "__name__", None) != name:
+                raise CannotTrace(CannotStart("needs arguments", name, str(error))) from None
+        else:
+            trace.call = f"{name}()"
+            return
+    with Attempts(run, scope, device) as attempts:
         sites = Sites(run.code, request.root, request.path)
-        found = Search(target, scope, sites, device).run(_SHARE_FOR_SEARCH * request.timeout)
-        trace.call, trace.guesses = found.call, found.assumptions
-        return
-    try:
-        inspect.signature(target).bind()
-    except TypeError as error:
-        raise CannotTrace(CannotStart("needs arguments", name, str(error))) from None
-    trace.call = f"{name}()"
+        search = Search(target, attempts, sites, run.require(LazyModules).fill_registries)
+        found = search.run(_SHARE_FOR_SEARCH * request.timeout)
+    trace.call, trace.guesses, trace.unavoidable = str(found.case.call), found.assumptions, found.is_at_fault

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 IMPORTS = (ast.Import, ast.ImportFrom)
 _LITERAL = (ast.Constant, ast.List, ast.Tuple, ast.Dict, ast.Set, ast.UnaryOp, ast.USub, ast.Load)
+_REGISTERS = re.compile(r"(?i)regist|(^|\.)add_(?!argument)")
 _WORK = re.compile(r"\.(backward|step|fit|train|load_state_dict|download)\(|\b(train|main|input)\(")
 
 
@@ -75,18 +76,45 @@ def names_bound(statement: ast.AST) -> list[str]:
     return [name for child in ast.iter_child_nodes(statement) for name in names_bound(child)]
 
 
-def names_changed(statement: ast.stmt) -> Iterator[str]:
-    """The names whose objects it fills in, as `parser.add_argument(...)` and `config.width = 8` do."""
-    for node in () if isinstance(statement, _DEFINITIONS) else _at_once(statement):
+def registers(statement: ast.stmt) -> bool:
+    """Whether it is a call or an assignment that adds to a registry, which may be another file's."""
+    if isinstance(statement, ast.Assign):
+        return isinstance(statement.targets[0], ast.Subscript)
+    calls = (node for node in _at_once(statement) if isinstance(node, ast.Call))
+    return any(_REGISTERS.search(ast.unparse(node.func)) for node in calls)
+
+
+def names_changed(statement: ast.stmt, helpers: Mapping[str, ast.FunctionDef] | None = None) -> Iterator[str]:
+    """The names whose objects it fills in, as `parser.add_argument(...)` and `config.width = 8` do.
+
+    So does a decorator such as `@MODELS.register`, and one of the file's `helpers` that registers.
+    """
+    decorators = getattr(statement, "decorator_list", [])
+    yield from filter(
+        None, (_root(item) for item in decorators if "." in ast.unparse(item).partition("(")[0])
+    )
+    called = [statement.value] if isinstance(statement, ast.Expr) and registers(statement) else []
+    for helper in filter(None, ((helpers or {}).get(_root(item)) for item in [*decorators, *called])):
+        yield from set(_filled(ast.walk(helper))) - {
+            node.arg for node in ast.walk(helper) if isinstance(node, ast.arg)
+        }
+    yield from () if isinstance(statement, _DEFINITIONS) else _filled(_at_once(statement))
+
+
+def _filled(nodes: Iterator[ast.AST]) -> Iterator[str]:
+    for node in nodes:
         is_method = isinstance(node, ast.Expr) and isinstance(
             getattr(node.value, "func", None), ast.Attribute
         )
         if is_method or (isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store)):
-            root: Any = node
-            while isinstance(root, ast.Expr | ast.Call | ast.Attribute | ast.Subscript):
-                root = root.func if isinstance(root, ast.Call) else root.value
-            if isinstance(root, ast.Name):
-                yield root.id
+            yield from filter(None, [_root(node)])
+
+
+def _root(node: Any) -> str:
+    """The name that a chain of attributes, items and calls starts from, or "" if it has none."""
+    while isinstance(node, ast.Expr | ast.Call | ast.Attribute | ast.Subscript):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node.id if isinstance(node, ast.Name) else ""
 
 
 def names_read(statement: ast.stmt) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import signal
 import sys
 import time
@@ -14,10 +15,12 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from tensorsight.core.ops import QUERIES
-from tensorsight.worker.base.calls import name_of
+from tensorsight.core.ops import CONVOLUTIONS, QUERIES
+from tensorsight.worker.base.calls import Call, name_of
 
 _TICK_SECONDS = 0.1
+_WEIGHTED = CONVOLUTIONS | {"linear"}
+_PRODUCTS_PER_ELEMENT = 512
 
 
 class Costly(BaseException):
@@ -30,16 +33,24 @@ class Counter(TorchFunctionMode):
     def __init__(self, most_elements: float, deadline: float) -> None:
         super().__init__()
         self._deadline = deadline
-        self.count, self._room = 0, most_elements
+        self.count, self.has_written, self._room = 0, False, most_elements
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if name_of(func) not in QUERIES:
             self.count += 1
-            self._room -= result.numel() if isinstance(result, torch.Tensor) else 0
+            self.has_written = self.has_written or Call(func, args, kwargs or {}).writes_in_place()
+            self._room -= _cost(func, args, result) if isinstance(result, torch.Tensor) else 0
             if self._room < 0 or time.monotonic() > self._deadline:
                 raise Costly
         return result
+
+
+def _cost(func: Any, args: Any, result: torch.Tensor) -> int:
+    """An element of a wide layer's result counts several times."""
+    weight = args[1] if name_of(func) in _WEIGHTED and args[1:] else None
+    fan_in = math.prod(weight.shape[1:]) if isinstance(weight, torch.Tensor) else 0
+    return int(result.numel() * (1 + fan_in // _PRODUCTS_PER_ELEMENT))
 
 
 @contextmanager

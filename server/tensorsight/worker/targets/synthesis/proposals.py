@@ -4,27 +4,38 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from torch import nn
 
 from tensorsight.worker.targets.synthesis import vocabulary
 from tensorsight.worker.targets.synthesis.source_hints import ShapeHint, einops_axes, hints_for
+from tensorsight.worker.targets.synthesis.values import Values
 
 _Item = TypeVar("_Item")
 BATCH = 2
 _STEPS = 8
+_GRID = 4
+_SAMPLES = 4096
 _SIDES = (32, 28, 64, 224, 128, 256, 16, 96, 299)
 _IDS = re.compile(r"(?i)ids?$|idx|ind(ex|ices)|token|label|target|class|word|^(y|c|t|time\w*)$")
-_MASK = re.compile(r"(?i)mask")
+_MASK = vocabulary.MASK
+_SIDE = re.compile(r"(?i)^([hw]|height|width)$")
+_SIDES_TOGETHER = re.compile(r"(?i)(^|_)(size|shape|hw|resolution)$")
+_SETTING = re.compile(
+    r"(?i)^(n|num|is|use|max|min)_|(^|_)(k|dim|axis|len|length|eps|p|prob|rate|ratio|factor|scale|heads|groups|"
+    r"stride|padding|device|dtype|training|mode|reduction|threshold|temperature|alpha|gamma|model|net|criterion|fn)$"
+)
+_IMAGE = re.compile(r"(?i)im(age|g)|rgb|pixel")
+_TIME = re.compile(r"(?i)^(t|times?|time_?steps?|sigmas?|noise_level)$")
 _STATE = re.compile(r"(?i)hidden|state|^h[x0]?$")
 _SQUARE = re.compile(r"(?i)adj|laplac")
 _LIST = re.compile(r"(?i)\b(list|sequence)\[")
 
 
 class Input(NamedTuple):
-    """`kind` is "float", "int", "bool", or for floats "list", "several" or "pair", or else "text".
+    """`kind` is "float", "int", "bool", or for floats "unit", "list", "several" or "pair", or else "text".
 
     `high` bounds the integers, or counts the several.
     """
@@ -42,7 +53,8 @@ class Input(NamedTuple):
             "int": f"torch.randint({self.high}, {self.shape})",
             "bool": f"torch.ones({sizes}, dtype=torch.bool)",
             "list": f"list(torch.rand({sizes}))",
-            "several": f"[torch.randn({sizes})] * {self.high}",
+            "several": f"[{', '.join([f'torch.randn({sizes})'] * self.high)}]",
+            "unit": f"torch.rand({sizes})",
             "pair": f"(torch.zeros({sizes}), torch.zeros({sizes}))",
             "text": self.literal,
         }[self.kind]
@@ -51,15 +63,20 @@ class Input(NamedTuple):
 class Proposer:
     """`sizes` are the integers that the module was built with, or that its file's options hold, by name."""
 
-    def __init__(self, module: nn.Module, sizes: dict[str, Any]) -> None:
-        self._module = module
+    def __init__(
+        self, module: nn.Module, forward: Callable[..., Any], sizes: dict[str, Any], values: Values
+    ) -> None:
+        self.forward, self._values = forward, values
         self._layers = layers = list(module.modules())
         self._sizes = sizes = {
             **sizes,
             **{name: value for name, value in vars(module).items() if name[0] != "_"},
         }
         self._convolutions = [
-            layer for layer in layers if hasattr(layer, "kernel_size") and hasattr(layer, "in_channels")
+            layer
+            for layer in layers
+            if isinstance(getattr(layer, "kernel_size", None), tuple)
+            and type(getattr(layer, "in_channels", None)) is int
         ]
         self._table = min(
             (layer.num_embeddings for layer in layers if isinstance(layer, nn.Embedding)), default=0
@@ -72,25 +89,89 @@ class Proposer:
         self._sides = _distinct(
             [*(side for side in _numbers(sizes, vocabulary.SIDE.pattern) if side > 4), *_SIDES]
         )
-        self._steps = _distinct([*_numbers(sizes, "seq|frames|num_patches|n_?tokens"), _STEPS])[:2]
+        # Tokens that come with a height and a width are a flattened map.
+        names = inspect.signature(forward).parameters
+        area = [_GRID**2] * any(_SIDE.match(name) or _SIDES_TOGETHER.search(name) for name in names)
+        self._steps = _distinct([*area, *_numbers(sizes, "seq|frames|num_patches|n_?tokens"), _STEPS])[:2]
 
     def for_parameter(self, parameter: inspect.Parameter, is_first: bool) -> list[Input]:
         name, annotation = parameter.name, str(parameter.annotation)
-        scalar = re.fullmatch(r"(?:<class ')?(int|float|bool|str)(?:'>)?", annotation)
-        if scalar:
-            return [Input("text", literal=text) for text in vocabulary.values_for(name, scalar[1])[:2]]
-        hints = list(hints_for(self._module.forward, name, is_first))
+        owner = getattr(self.forward, "__func__", self.forward)
+        takes_tensors = self._values.takes_tensors(owner, parameter)
+        is_setting = any(pattern.search(name) for pattern in (_SIDE, _SIDES_TOGETHER, _SETTING))
+        settings = []
+        if takes_tensors is False or (takes_tensors is None and is_setting):
+            texts = [str(_GRID)] if _SIDE.match(name) else []
+            texts += (
+                [str((_GRID, _GRID))] if _SIDES_TOGETHER.search(name) and "int'" not in annotation else []
+            )
+            texts += ["1", "-1"] if name in ("dim", "axis") else []
+            texts += self._values.of(owner, parameter)[:6]
+            settings = [Input("text", literal=text) for text in texts]
+        hints = list(hints_for(self.forward, name, is_first))
         found = [item for hint in hints for item in self._from_hint(name, hint)]
         found += self._by_name(name, is_first)
         found += self._by_layers()
-        found += [Input("text", literal=text) for text in ("None", "2", "[2, 2]")]
+        found += self._unusual()
         ranks = {len(hint.axes) for hint in hints}
         found.sort(key=lambda item: bool(ranks) and item.kind != "text" and len(item.shape) not in ranks)
         lists = [item._replace(kind="list") for item in found if item.kind == "float" and len(item.shape) > 2]
         # A list holds either the samples, or a whole batch for each of the module's branches.
         branches = next((len(layer) for layer in self._layers if isinstance(layer, nn.ModuleList)), 2)
         lists = [new for item in lists[:4] for new in (item, item._replace(kind="several", high=branches))]
-        return _distinct([*lists, *found] if _LIST.search(annotation) else [*found, *lists[:2]])
+        if _LIST.search(annotation) or parameter.kind is parameter.VAR_POSITIONAL:
+            found = [*self._pyramids(), *lists, *found]
+        found = [*found[:8], *self._pyramids(), *found[8:], *lists[:2]]
+        if re.search(r"(?i)tuple\[[\w.]*Tensor", annotation):
+            found = [*(item._replace(kind="pair") for item in found[:4] if item.kind == "float"), *found]
+        if re.search(r"Optional|None", annotation) and not is_first:
+            found.insert(2, Input("text", literal="None"))
+        # An annotation may be wrong, and a name may mislead.
+        return _distinct([*settings, *found[: 4 if takes_tensors is False else None]])
+
+    def _pyramids(self) -> list[Input]:
+        """A map for each stage of a backbone, with the channels that the module was built for."""
+        stages = (
+            value
+            for name, value in self._sizes.items()
+            if re.search("chan|dims|features|filters", name) and isinstance(value, tuple | list)
+            if 1 < len(value) < 7 and all(type(item) is int and 0 < item < 2**12 for item in value)
+        )
+        sides = [2**power for power in range(6, 0, -1)]
+        texts = [
+            ", ".join(
+                f"torch.randn({BATCH}, {count}, {side}, {side})"
+                for count, side in zip(own, order, strict=False)
+            )
+            for own in list(stages)[:2]
+            for order in (sides, sides[: len(own)][::-1])
+        ]
+        return [Input("text", literal=f"[{text}]") for text in texts]
+
+    def _unusual(self) -> list[Input]:
+        """Values between 0 and 1, labels, a value for each sample, points, boxes, matrices and sound."""
+        channels, side = self._channels[0], self._sides[0]
+        shapes = [
+            (),
+            (3,),
+            (_STEPS, 2),
+            (_STEPS, 3),
+            (4,),
+            (_STEPS, 4),
+            (3, 3),
+            (4, 4),
+            (_SAMPLES,),
+            (channels, _SAMPLES),
+        ]
+        return [
+            Input("unit", (BATCH, channels, side, side)),
+            *(Input("unit", (BATCH, *rest)) for rest in ((32,), ())),
+            *(Input("float", (2 * _STEPS, width)) for width in (2, 3, 4)),
+            *(Input("int", (BATCH, *rest)) for rest in ((), (_STEPS,), (side, side), (1, side, side))),
+            *(Input("text", literal=text) for text in ("None", "2", "[2, 2]")),
+            *(Input("float", (BATCH, *rest)) for rest in shapes),
+            Input("float", (BATCH, channels, side, side, side)),
+        ]
 
     def _by_name(self, name: str, is_first: bool) -> Iterator[Input]:
         if _MASK.search(name):
@@ -100,7 +181,11 @@ class Proposer:
         if re.search(r"(?i)^(edge_index|edges)$", name):
             yield Input("int", (2, _STEPS), BATCH)
         if re.search(r"(?i)len(gth)?s$", name):
-            yield Input("text", literal=f"torch.tensor([{_STEPS}, {_STEPS}])")
+            yield Input("text", literal=f"torch.full(({BATCH},), {_STEPS})")
+        if _IMAGE.search(name) and not self._convolutions and not self._widths:
+            yield Input("float", (BATCH, self._channels[0], self._sides[0], self._sides[0]))
+        if _TIME.match(name):
+            yield from (Input("int", (BATCH,)), Input("unit", (BATCH,)))
         if _STATE.search(name) and not is_first:
             for layer in (layer for layer in self._layers if isinstance(layer, nn.RNNBase)):
                 shape = (
@@ -175,7 +260,7 @@ class Proposer:
         rank, lower = len(hint.axes), axis.lower()
         if axis.isdigit():
             return int(axis)
-        if re.match(r"batch|bsz?$|b$", lower) or (at == 0 and lower in ("n", "_", "...", "")):
+        if re.match(r"batch|bsz?$|b$", lower) or (at == 0 and lower in ("n", "_", "...", "*", "")):
             return BATCH
         if type(self._sizes.get(axis)) is int:
             return int(self._sizes[axis])

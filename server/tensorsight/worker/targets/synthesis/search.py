@@ -1,205 +1,212 @@
-"""Finds a call that runs a class, when the user gave none. It runs in a process of its own."""
+"""Finds a call for a class or a function, when the user gave none. It runs in a process of its own."""
 
 from __future__ import annotations
 
 import argparse
-import ast
 import inspect
-import math
+import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Any, NamedTuple
 
-import torch
 from torch import nn
 
 from tensorsight.core.endings import CannotStart
 from tensorsight.core.error_texts import ErrorText
-from tensorsight.worker.base.calls import moved
 from tensorsight.worker.base.errors import CannotTrace
-from tensorsight.worker.base.features import Feature
-from tensorsight.worker.base.patches import Patch, wrap
-from tensorsight.worker.base.rendering import Renderer, Unwritable, constructor_arguments, constructor_frame
-from tensorsight.worker.targets.scope import Scope
+from tensorsight.worker.base.rendering import Renderer
 from tensorsight.worker.targets.synthesis import inputs, vocabulary
-from tensorsight.worker.targets.synthesis.budget import Costly, Counter, processor_time
+from tensorsight.worker.targets.synthesis.attempts import ARGUMENTS, TOO_COSTLY, Attempts, Progress, Result
+from tensorsight.worker.targets.synthesis.blame import Case, is_unavoidable
+from tensorsight.worker.targets.synthesis.budget import Costly
 from tensorsight.worker.targets.synthesis.builds import Build, Builds
-from tensorsight.worker.targets.synthesis.inputs import Result
+from tensorsight.worker.targets.synthesis.call_text import CallText
+from tensorsight.worker.targets.synthesis.parts import Part
+from tensorsight.worker.targets.synthesis.proposals import Proposer
 from tensorsight.worker.targets.synthesis.sites import Sites
+from tensorsight.worker.targets.synthesis.variations import Variations
 
-_SECONDS_TO_BUILD = 3
-_SECONDS_FOR_INPUTS = 4
-_MOST_ELEMENTS = 30_000_000
-_SLOW_INITIALISERS = (
-    "kaiming_uniform_ kaiming_normal_ xavier_uniform_ xavier_normal_ trunc_normal_ normal_ orthogonal_"
-)
-_ARGUMENTS = "_tensorsight_arguments"
+_LOSS = re.compile(r"(?i)loss|penalty")
 
 
 class Found(NamedTuple):
-    """A call that does not run is still the best there is, and its trace shows where it stops."""
+    """A call that does not run is still the best there is, and its trace shows where it stops.
 
-    call: str
+    `is_at_fault` if it fails, and no guess is to blame.
+    """
+
+    case: Case
     assumptions: list[str]
     runs: bool
-    progress: int = 0
-
-
-class _Reached(BaseException):
-    """The part has run, and the rest of its model is not needed."""
-
-
-class QuickBuilds(Feature):
-    """A search builds many models, and needs their arguments but not their values."""
-
-    def patches(self) -> Iterator[Patch]:
-        yield wrap("torch.nn:Module.__init__", _note_arguments, "a part can be built again by itself")
-        yield wrap(f"torch.nn.init:{_SLOW_INITIALISERS}", _fill, "drawing random weights is slow")
+    progress: Progress = ()
+    is_at_fault: bool = False
+    is_in_model: bool = False
 
 
 class Search:
-    def __init__(self, target: Any, scope: Scope, sites: Sites, device: str) -> None:
-        self._target, self._scope, self._device = target, scope, device
-        self._renderer = Renderer(scope.find, self._built)
-        self._builds = Builds(scope, sites, self._renderer)
-        # How the target was built and called inside another model, or "" if that cannot be written.
-        self._seen: str | None = None
-        self._problem = ""
-        self._was_costly = False
-        self._deadline = math.inf
-        self._most_elements: float = _MOST_ELEMENTS
+    """`fill_registries` runs the definitions that nothing names, and says whether there were any."""
+
+    def __init__(
+        self, target: Any, attempts: Attempts, sites: Sites, fill_registries: Callable[[], bool]
+    ) -> None:
+        self._target, self._attempts, self._fill_registries = target, attempts, fill_registries
+        self._scope = attempts.scope
+        self._part: Part = Part(target, self._scope.find)
+        self._renderer: Renderer = self._part.renderer
+        self._builds = Builds(target.__name__, attempts, sites, self._renderer)
+        self._is_class = isinstance(target, type)
 
     def run(self, seconds: float) -> Found:
-        began, best, tried = time.monotonic(), None, set()
-        known = self._until(self._builds.known(self._target, set()), began + 0.5 * seconds)
-        postponed: list[Build] = []
-        self._deadline = began + 1.2 * seconds
-        for build in self._until(
-            chain(known, self._builds.guessed(self._target), self._unbounded(postponed)), began + seconds
-        ):
-            self._was_costly = False
-            found = None if (build.text, self._most_elements) in tried else self._try(build)
-            if self._was_costly and self._most_elements < math.inf:
-                postponed.append(build)
-            tried.add((build.text, self._most_elements))
-            if found and found.runs:
+        began = time.monotonic()
+        self._attempts.deadline = began + 1.2 * seconds
+        best = self._best(began + seconds)
+        if best is None and self._fill_registries():
+            best = self._best(max(began + seconds, time.monotonic() + 0.2 * seconds))
+        if best is None:
+            raise CannotTrace(CannotStart("cannot be built", self._target.__name__, self._builds.problem))
+        if best.runs:
+            return self._varied(best)
+        return best if best.is_at_fault or best.case.is_built_exactly else self._judged(best)
+
+    def _best(self, deadline: float) -> Found | None:
+        attempts, builds, target = self._attempts, self._builds, self._target
+        best, tried, postponed = None, set(), list[Build]()
+        attempts.is_bounded, builds.deadline = True, deadline
+        known = builds.known(target, set()) if self._is_class else builds.callers(target)
+        early = _until(known, (time.monotonic() + deadline) / 2)
+        for build in _until(chain(early, builds.by_itself(target), self._unbounded(postponed)), deadline):
+            attempts.was_costly, key = False, (build.text, build.inputs, attempts.is_bounded)
+            found = None if key in tried else self._try(build)
+            tried.add(key)
+            if found and (found.runs or found.is_at_fault):
                 return found
+            if attempts.was_costly and attempts.is_bounded:
+                postponed.append(build)
             best = found if found and (best is None or found.progress > best.progress) else best
-        if best:
-            return best
-        raise CannotTrace(CannotStart("cannot be built", self._target.__name__, self._problem))
+        return best
 
     def _unbounded(self, postponed: list[Build]) -> Iterator[Build]:
-        self._most_elements = math.inf
+        self._attempts.is_bounded = False
         yield from postponed
-
-    def _until(self, builds: Iterator[Build], deadline: float) -> Iterator[Build]:
-        while time.monotonic() < deadline and (build := next(builds, None)):
-            yield build
 
     def _try(self, build: Build) -> Found | None:
         try:
-            with processor_time(_SECONDS_TO_BUILD if self._most_elements < math.inf else math.inf):
-                module = self._scope.evaluate(build.text)
+            made = self._attempts.built(build.text)
         except Costly:
-            self._was_costly = True
+            self._attempts.was_costly = True
             return None
         except (Exception, SystemExit) as error:
-            if not self._problem and build.text.startswith(f"{self._target.__name__}("):
-                self._problem = f" (`{build.text}` fails: {type(error).__name__}: {str(error)[:160]})"
+            self._builds.note_problem(build.text, error)
             return None
-        if not isinstance(module, nn.Module) or not any(
-            isinstance(item, self._target) for item in module.modules()
-        ):
-            return None
-        text, result = build.text, self._find_inputs(moved(module, self._device), build)
-        if result.error and ErrorText.NEEDS_EVAL_MODE.found_in(result.error):
-            text, result = f"{text}.eval()", self._find_inputs(module.eval(), build)
-        origins = [build.origin] * bool(build.origin)
-        if result.text and result.text != build.inputs:
-            origins.append("the inputs are guessed")
-        if type(module) is self._target:
-            return Found(f"{text}({result.text})", origins, result.error is None, result.progress)
-        through = f"it is built and called as in `{build.text.partition('(')[0]}`"
-        if self._seen and self._runs(self._seen):
-            return Found(self._seen, [through, *origins], True)
+        if made is self._target or type(made) is self._target:
+            return self._called(made, build)
         return (
-            Found(f"{text}({result.text})", [through, *origins], result.error is None)
-            if self._seen is not None
-            else None
+            self._inside(made, build) if isinstance(made, nn.Module) and self._part.may_be_in(made) else None
         )
 
-    def _find_inputs(self, module: nn.Module, build: Build) -> Result:
-        self._seen = None
+    def _called(self, callee: Any, build: Build) -> Found:
+        origins = [build.origin] * bool(build.origin)
+        if build.inputs is not None:
+            call = CallText(build.text, build.inputs)
+            case = self._case(call, build)._replace(inputs="exact" if build.has_exact_inputs else "known")
+            result = self._attempts.forward(call)
+            found = Found(case, origins, result.error is None, result.progress)
+            if result.error in (None, TOO_COSTLY):
+                return found
+            if build.is_exact and build.has_exact_inputs and (found := self._judged(found)).is_at_fault:
+                return found
+        judged: list[Found] = []
 
-        def attempt(text: str) -> Result:
-            with self._watching(module):
-                return self._attempt(module, text)
+        def found_for(result: Result) -> Found:
+            guessed = ["the inputs are guessed"] * bool(result.call.inputs)
+            return Found(self._case(result.call, build), origins + guessed, not result.error, result.progress)
 
-        if build.inputs and (result := attempt(build.inputs)).error in (None, inputs.TOO_COSTLY):
+        def attempt(call: CallText) -> Result:
+            result = self._attempts.forward(call)
+            # The sizes fit. Going on would only find some odd input that hides it.
+            if not judged and ErrorText.NEEDS_OTHER_STRIDES.found_in(result.error):
+                judged.append(self._judged(found_for(result)))
+                return result._replace(error=None) if judged[0].is_at_fault else result
             return result
-        return inputs.search(module, self._sizes(module), attempt, time.monotonic() + _SECONDS_FOR_INPUTS)
 
-    def _attempt(self, module: nn.Module, text: str) -> Result:
-        counter = Counter(self._most_elements, self._deadline)
-        try:
-            given = self._scope.evaluate(f"(lambda *args, **kwargs: (args, kwargs))({text})")
-            args, kwargs = moved(given, self._device, members=True)
-            with torch.no_grad(), counter:
-                module(*args, **kwargs)
-        except _Reached:
-            pass
-        except Costly:
-            self._was_costly = True
-            return Result(text, counter.count, inputs.TOO_COSTLY)
-        except (Exception, SystemExit) as error:
-            # It is the program's own fault if a tensor that it makes is on another device.
-            is_fault = ErrorText.MIXED_DEVICES.found_in(error)
-            return Result(text, counter.count, None if is_fault else str(error) or type(error).__name__)
-        return Result(text, counter.count, None)
+        found = found_for(result := self._find_inputs(callee, build, attempt))
+        if judged and judged[0].is_at_fault:
+            return judged[0]
+        return self._judged(found) if build.is_exact and result.error not in (None, TOO_COSTLY) else found
 
-    def _runs(self, call: str) -> bool:
-        built, given = split_call(call)
-        with suppress(Exception):
-            return self._attempt(moved(self._scope.evaluate(built), self._device), given).error is None
-        return False
+    def _inside(self, model: nn.Module, build: Build) -> Found | None:
+        """As a model that holds the target calls it, or else through that model."""
+        part = self._part
+        with part.watched_in(model):
+            given = (
+                None if build.inputs is None else self._attempts.forward(CallText(build.text, build.inputs))
+            )
+            is_given = given is not None and given.error in (None, TOO_COSTLY)
+            result = given if given and is_given else self._find_inputs(model, build, self._attempts.forward)
+        origins = [
+            f"it is {'built and ' * self._is_class}called as in `{build.text.partition('(')[0]}`",
+            *[build.origin] * bool(build.origin),
+            *["the inputs are guessed"] * bool(result.call.inputs and not is_given),
+        ]
+        if part.call and self._attempts.forward(part.call).error is None:
+            case = self._case(part.call, Build(part.call.build, ""))
+            return Found(case, origins, True, is_in_model=True)
+        if not part.has_run:
+            return None
+        return Found(Case(result.call, False, "guessed"), origins, result.error is None)
 
-    @contextmanager
-    def _watching(self, model: nn.Module) -> Iterator[None]:
-        def note(part: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], _result: Any) -> None:
-            if not self._seen:
-                built, given = self._built(part), self._renderer.arguments(args, kwargs)
-                self._seen = (
-                    f"{built}{'' if part.training else '.eval()'}({given})"
-                    if built and given is not None
-                    else ""
-                )
-            if self._seen and part is not model:
-                raise _Reached
+    def _find_inputs(self, callee: Any, build: Build, attempt: Callable[[CallText], Result]) -> Result:
+        module = callee if isinstance(callee, nn.Module) else nn.Module()
+        forward = callee.forward if module is callee else callee
+        proposer = Proposer(module, forward, self._sizes(module), self._builds.values)
+        result = inputs.search(build.text, proposer, dict(build.literals), attempt)
+        if module is callee and ErrorText.NEEDS_EVAL_MODE.found_in(result.error):
+            in_eval = inputs.search(result.call.in_eval_mode().callee, proposer, {}, attempt)
+            return in_eval if in_eval.error is None or in_eval.progress > result.progress else result
+        return result
 
-        parts = (part for part in model.modules() if isinstance(part, self._target))
-        hooks = [part.register_forward_hook(note, with_kwargs=True) for part in parts]
-        try:
-            yield
-        finally:
-            for hook in hooks:
-                hook.remove()
+    def _judged(self, found: Found) -> Found:
+        return found._replace(is_at_fault=is_unavoidable(found.case, self._attempts))
 
-    def _built(self, module: nn.Module) -> str | None:
-        given = vars(module).get(_ARGUMENTS)
-        with suppress(Unwritable):
-            if given and (text := self._renderer.arguments(*given)) is not None:
-                return f"{self._renderer.name(type(module))}({text})"
-        return None
+    def _varied(self, found: Found) -> Found:
+        call = found.case.call
+        callee = self._attempts.built(call.build)
+        if callee is not self._target and type(callee) is not self._target:
+            return found
+        # Most functions prepare or measure data, where no gradient flows.
+        is_trained = self._is_class or found.is_in_model or bool(_LOSS.search(self._target.__name__))
+        varied = Variations(found.case, self._attempts, self._parameters()).run(self._is_class, is_trained)
+        notes = []
+        if varied.change:
+            notes = [f"`{call}` passes forward, so it was tried {varied.change}"]
+        elif varied.call != call:
+            notes = ["its optional mask is guessed"]
+        return found._replace(
+            case=found.case._replace(call=varied.call),
+            assumptions=found.assumptions + notes,
+            is_at_fault=bool(varied.change),
+        )
+
+    def _parameters(self) -> list[inspect.Parameter]:
+        function = self._target.forward if self._is_class else self._target
+        return list(inspect.signature(function).parameters.values())[self._is_class :]
+
+    def _case(self, call: CallText, build: Build) -> Case:
+        given = call.arguments()
+        omitted = tuple(
+            item.name
+            for at, item in enumerate(self._parameters())
+            if item.default is None and not {str(at), item.name} & set(given)
+            if not vocabulary.MASK.search(item.name)
+        )
+        return Case(call, build.is_exact, "guessed", omitted)
 
     def _sizes(self, module: nn.Module) -> dict[str, Any]:
         """By name: what the module was built with, what its config holds, and its file's globals."""
         signature = inspect.signature(type(module)).parameters
-        given = {name: item.default for name, item in signature.items()} | vars(module).get(
-            _ARGUMENTS, ((), {})
-        )[1]
+        given = {name: item.default for name, item in signature.items()}
+        given |= vars(module).get(ARGUMENTS, ((), {}))[1]
         sizes = {
             name: value for name, value in self._scope.definitions.names.items() if name[0] != "_"
         } | given
@@ -218,19 +225,6 @@ class Search:
         return {name: value for name, value in (given | inner | sizes).items() if isinstance(name, str)}
 
 
-def split_call(call: str) -> tuple[str, str]:
-    """What is called, and the text of its arguments."""
-    node = ast.parse(call, mode="eval").body
-    assert isinstance(node, ast.Call)
-    return ast.unparse(node.func), ", ".join(map(ast.unparse, [*node.args, *node.keywords]))
-
-
-def _fill(_original: Any, tensor: torch.Tensor, *_args: Any, **_kwargs: Any) -> torch.Tensor:
-    with torch.no_grad():
-        return tensor.fill_(0.01)
-
-
-def _note_arguments(original: Callable[..., None], module: nn.Module, /, *args: Any, **kwargs: Any) -> None:
-    original(module, *args, **kwargs)
-    if frame := constructor_frame(module):
-        vars(module)[_ARGUMENTS] = constructor_arguments(frame)
+def _until(builds: Iterator[Build], deadline: float) -> Iterator[Build]:
+    while time.monotonic() < deadline and (build := next(builds, None)):
+        yield build

@@ -8,7 +8,8 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
+from importlib import import_module
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -16,12 +17,16 @@ from tensorsight.core.files import UnreadableSource
 from tensorsight.worker.base.usercode import UserCode
 from tensorsight.worker.targets.definitions import Definitions
 from tensorsight.worker.targets.loading import module_name, package_of
+from tensorsight.worker.targets.statements import is_main_guard, names_bound, names_changed
 
 _MOST_FILES = 1500
 _MOST_USERS = 12
 _SKIPPED_FOLDERS = frozenset({"node_modules", "site-packages", "__pycache__", "venv", "env", "build", "dist"})
 # Blocks of every language, or the end of one would be taken for the start of the next.
 _FENCED = re.compile(r"^```[^\n]*\n(.*?)^```", re.MULTILINE | re.DOTALL)
+_EXPECTS = re.compile(r"(?i)raises|suppress")
+_MOVES = re.compile(r"\.(to|cuda|cpu)\([^()]*\)")
+_HARMLESS_METHODS = frozenset({"to", "cuda", "cpu", "train", "parameters", "state_dict"})
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -47,11 +52,79 @@ class Reference(NamedTuple):
     node: ast.expr
     statement: ast.stmt
 
+    @property
+    def call(self) -> ast.Call | None:
+        calls = (node for node in ast.walk(self.statement) if isinstance(node, ast.Call))
+        return next((node for node in calls if node.func is self.node), None)
+
+    @property
+    def place(self) -> str:
+        path = self.text.path
+        return os.path.basename(path) + ("" if path.endswith(".md") else f":{self.node.lineno}")
+
+    @property
+    def _scope(self) -> ast.AST:
+        return self.statement if isinstance(self.statement, Function) else self.text.tree
+
+    def around(self, node: ast.AST) -> list[ast.stmt]:
+        """The statements that hold a node, from the outside in."""
+        statements = (item for item in ast.walk(self._scope) if isinstance(item, ast.stmt))
+        return [item for item in statements if node in ast.walk(item)]
+
+    def call_of(self, build: ast.Call) -> ast.Call | None:
+        """Where the same place calls the module that it builds."""
+        names = [ast.unparse(node.targets[0]) for node in self.around(build) if isinstance(node, ast.Assign)]
+        calls = (node for node in ast.walk(self._scope) if isinstance(node, ast.Call) and node.args)
+        return next((node for node in calls if node.func is build or ast.unparse(node.func) in names), None)
+
+    def is_sure(self, call: ast.Call) -> bool:
+        """Whether the call is meant to pass, and its arguments are settled without running the place."""
+        blocks = [
+            item for item in self.around(call)[:-1] if item is not self._scope and not is_main_guard(item)
+        ]
+        is_test = "test" in os.path.basename(self.text.path)
+        if any(
+            not isinstance(item, ast.With) or is_test or _EXPECTS.search(ast.unparse(item.items[0]))
+            for item in blocks
+        ):
+            return False
+        return all(len(self._setters(name)) <= 1 for name in self._names_behind(call))
+
+    def makes_tensors(self, call: ast.Call) -> bool:
+        """Whether its arguments come from torch's factories, and from no data or model."""
+        setters = [item for name in self._names_behind(call) for item in self._setters(name)]
+        nodes = (node for item in [*call.args, *call.keywords, *setters] for node in ast.walk(item))
+        called = [ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)]
+        return bool(called) and all(name.startswith("torch.") and "load" not in name for name in called)
+
+    def is_unchanged(self, build: ast.Call, use: ast.Call) -> bool:
+        """Whether the module is called as it was built, on tensors from torch's factories."""
+        name = ast.unparse(use.func)
+        made = [ast.unparse(getattr(item, "value", item)) for item in self._setters(name)]
+        is_direct = use.func is build or (len(made) == 1 and _MOVES.sub("", made[0]) == ast.unparse(build))
+        members = (node for node in ast.walk(self._scope) if isinstance(node, ast.Attribute))
+        used = {node.attr for node in members if ast.unparse(node.value) == name}
+        return is_direct and used <= _HARMLESS_METHODS and self.makes_tensors(use)
+
+    def _names_behind(self, call: ast.Call) -> set[str]:
+        names, pending = set[str](), list[ast.AST]([*call.args, *call.keywords])
+        while pending:
+            fresh = {node.id for node in ast.walk(pending.pop()) if isinstance(node, ast.Name)} - names
+            names |= fresh
+            pending += [item for name in fresh for item in self._setters(name)]
+        return names
+
+    def _setters(self, name: str) -> list[ast.stmt]:
+        simple = (ast.Assign, ast.AnnAssign, ast.AugAssign)
+        statements = (item for item in ast.walk(self._scope) if isinstance(item, simple))
+        return [item for item in statements if name in (*names_bound(item), *names_changed(item))]
+
 
 class Sites:
     def __init__(self, code: UserCode, root: str, path: str) -> None:
         self._code, self._root, self._path = code, root, path
         self._texts: dict[str, list[Text]] = {}
+        self.option_default = cache(self._option_default)
 
     def references(self, value: Any) -> Iterator[Reference]:
         """The nearest first. A name counts only if it really is this object there."""
@@ -81,7 +154,17 @@ class Sites:
                         if isinstance(node, ast.expr) and (path == home or _is(text, statement, node, value)):
                             yield Reference(text, node, statement)
 
-    def option_default(self, name: str) -> str | None:
+    def classes_with(self, members: list[str]) -> Iterator[type]:
+        """The nearest classes that set or define all these attributes."""
+        patterns = [re.compile(rf"\b(self\.{name} *(:.*)?=[^=]|def {name}\b)") for name in members]
+        for path, text in self._files.items():
+            for body in re.split(r"(?m)^class ", text)[1:]:
+                if path.endswith(".py") and all(pattern.search(body) for pattern in patterns):
+                    with suppress(Exception):
+                        module = import_module(module_name(path, package_of(path)[0]))
+                        yield getattr(module, re.split(r"\W", body, maxsplit=1)[0])
+
+    def _option_default(self, name: str) -> str | None:
         """The literal default of the nearest argparse option with this name."""
         flag = re.compile(
             rf"""add_argument\([^()]*?["']--?{name.replace("_", "[-_]")}["'][^()]*?"""

@@ -7,6 +7,7 @@ import inspect
 import re
 import textwrap
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 _AXIS = r"[\w*]+"
@@ -21,6 +22,11 @@ class ShapeHint(NamedTuple):
 
 
 def source_of(value: Any) -> str:
+    return _source_of(getattr(value, "__func__", value))
+
+
+@cache
+def _source_of(value: Any) -> str:
     try:
         return textwrap.dedent(inspect.getsource(value))
     except (OSError, TypeError, SyntaxError):
@@ -57,11 +63,6 @@ def einops_axes(pattern: str) -> tuple[str, ...]:
         group.split()[0] if group.strip() else plain or "1"
         for group, plain in re.findall(r"\(([^)]*)\)|(\w+)", pattern)
     )
-
-
-def compared_strings(source: str, name: str) -> list[str]:
-    found = re.findall(rf"\b{name}\s*(?:==|in)\s*[(\[{{]?\s*[\"'](\w+)[\"']", source)
-    return list(dict.fromkeys(found))
 
 
 def members_read(source: str, name: str) -> tuple[list[str], list[str]]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import ast
 import re
-from typing import Any
 
 # The first pattern that matches wins. A name in the plural, or typed as a sequence, also gets tuples.
 _VALUES = [
@@ -15,6 +15,8 @@ _VALUES = [
         r"\w+_(head|pool|predictor|extractor|encoder|decoder|block|net|module|model)$",
         ["torch.nn.Identity()"],
     ),
+    (r"^(criterion|loss|loss_?(fn|func\w*))$", ["torch.nn.MSELoss()", "torch.nn.CrossEntropyLoss()"]),
+    (r"spatial_?dims?$|^(n|num)_?dims?$|^dimensions$|^rank$", ["2", "3"]),
     (r"^device$", ["'cuda' if torch.cuda.is_available() else 'cpu'"]),
     (r"^dtype$", ["torch.float32"]),
     (
@@ -22,6 +24,8 @@ _VALUES = [
         ["False", "True"],
     ),
     (r"(rnn|cell)_?type", ["'LSTM'", "'lstm'"]),
+    (r"sampl\w*_rate|^sr$", ["16000"]),
+    (r"(growth|dilation|atrous)_?rate", ["2"]),
     (r"drop|^dp_|prob\b|^p$|rate$|thresh|fraction|momentum|smoothing", ["0.1"]),
     (r"^eps", ["1e-05"]),
     (r"mask\w*ratio|alpha|beta|gamma|decay|temperature", ["0.5"]),
@@ -34,11 +38,12 @@ _VALUES = [
     (r"frames", ["4"]),
     (r"(head_?(dim|size)|dim_?head|^d_[kv]$)", ["8"]),
     (r"heads?$|^nh$", ["2"]),
-    (r"kernel|^k$|ksize|filter_size", ["3"]),
+    (r"kernel|^(top_?)?k$|ksize|filter_size", ["3"]),
     (r"window|partition", ["4", "2"]),
-    (r"stride|groups|dilation|^pad", ["1"]),
+    (r"stride|groups|dilation|pad", ["1", "2"]),
+    (r"^(axis|start|offset)$|_(idx|index|id)$", ["1", "0"]),
     (
-        r"depth|layers?$|blocks?$|repeats|stages?$|levels?$|hierarch|mult|factor|ratio|scale|expan|reduction|streams",
+        r"depth|layers?($|_)|blocks?$|repeats|stages?$|levels?$|hierarch|mult|factor|ratio|scale|expan|reduction|streams",
         ["2", "1"],
     ),
     (r"vocab|n_?tokens?$|num_embeddings|words|chars", ["100"]),
@@ -47,26 +52,53 @@ _VALUES = [
     (r"seq|len$|length|context|block_size|positions|steps", ["32"]),
     (r"mlp|_ff|ffn|feedforward", ["64"]),
 ]
-_BY_TYPE = {"bool": ["False", "True"], "float": ["0.5"], "str": ["''"]}
-_SEQUENCE = re.compile(r"(?i)^(typing\.)?(list|tuple|sequence)\b")
+_BY_TYPE = {"bool": ["False", "True"], "float": ["0.5", "2.0"], "str": ["''"], "int": ["32", "3", "2", "1"]}
+_SHAPE = re.compile(r"(?i)(size|shape|resolution)$")
+TENSORS = ["torch.randn(32, 32)", "torch.randn(32)", "torch.randn(3, 3)", "torch.randn(2, 3, 32, 32)"]
+MASK = re.compile(r"(?i)mask")
 CONFIG = re.compile(r"(?i)^(\w+_)?(config|cfg|conf|args|opts?|options|h?params|hps?|settings)$")
 SIDE = re.compile(r"(?i)(image|img|input|crop|in|x|hr)_?(size|shape|res\w*|height|width)|resolution")
 
 
-def values_for(name: str, annotation: Any = None, choices: list[str] | None = None) -> list[str]:
-    """Source texts, the likeliest first. `choices` are the strings that the code compares it with."""
-    kind = annotation if isinstance(annotation, str) else getattr(annotation, "__name__", "")
+def values_for(name: str, kind: str = "") -> list[str]:
+    """Source texts, the likeliest first. `kind` is "int", "float", "bool" or "str", if that is known."""
     found = next((values for pattern, values in _VALUES if re.search(pattern, name.lower())), None)
-    if choices:
-        return [repr(choice) for choice in choices[:2]]
-    values = list(found or _BY_TYPE.get(kind) or ["32", "3"])
-    if kind in _BY_TYPE and not _fits(values[0], kind):
-        return list(_BY_TYPE[kind])
-    if not values[0].isdigit() or kind == "int":
-        return values
-    tuples = [f"({', '.join([values[0]] * length)})" for length in (4, 3, 2)]
-    return tuples if _SEQUENCE.match(kind) else values + tuples
+    if kind:
+        fitting = [text for text in found or () if _fits(text, kind)]
+        return list(dict.fromkeys([*fitting, *_BY_TYPE[kind][2 * (kind == "int" and bool(fitting)) :]]))
+    values = list(found or ["32", "3"])
+    return values + sequences_of(name, values[:1], is_list=False) if values[0].isdigit() else values
+
+
+def sequences_of(name: str, items: list[str], is_list: bool, length: int = 0) -> list[str]:
+    """A size has a value for each side, and anything else one for each stage."""
+    lengths = [length] * bool(length) + ([2, 3, 4] if _SHAPE.search(name) else [4, 3, 2])
+    repeated = [listed([item] * count, is_list) for item in items for count in lengths]
+    return [*shapes_for(name, length), *repeated]
+
+
+def shapes_for(name: str, length: int) -> list[str]:
+    """The usual values that are sequences already. A `length` of 0 is any."""
+    found = next((values for pattern, values in _VALUES if re.search(pattern, name.lower())), [])
+    return [text for text in found if (items := items_of(text)) and length in (0, len(items))]
+
+
+def listed(items: list[str], is_list: bool) -> str:
+    return f"[{', '.join(items)}]" if is_list else f"({', '.join(items)}{',' * (len(items) == 1)})"
+
+
+def items_of(text: str) -> list[str] | None:
+    """None unless it is a list or a tuple."""
+    node = ast.parse(text, mode="eval").body if text.startswith(("(", "[")) else None
+    return list(map(ast.unparse, node.elts)) if isinstance(node, ast.List | ast.Tuple) else None
+
+
+def resized(text: str, length: int) -> str:
+    """A list or tuple, cut or with its last item repeated. Anything else stays."""
+    items = items_of(text)
+    return listed((items + items[-1:] * length)[:length], text[0] == "[") if items else text
 
 
 def _fits(text: str, kind: str) -> bool:
-    return {"bool": text == "False", "float": text[0].isdigit(), "str": text[0] == "'"}[kind]
+    fits = {"bool": text in _BY_TYPE["bool"], "int": text.isdigit(), "float": text[0].isdigit()}
+    return fits.get(kind, text[0] == "'")
