@@ -44,11 +44,11 @@ def unchecked(trace: Trace, target: str, sources: Mapping[str, Source]) -> Itera
 
 def _idle_part(evidence: Evidence) -> Unchecked | None:
     """What a script built and then, on this path, never used."""
-    layers = [layer for layer in evidence.layers if layer.stack]
+    weights = [node for node in evidence.nodes if node.parameter_id is not None and node.stack]
     kinds = {event.kind for event in evidence.events}
     has_run = kinds & {"forward", "backward"} or any(layer.takes or layer.gives for layer in evidence.layers)
-    if layers and not has_run:
-        return Unchecked("the model, which was never called", layers[0].stack[-1])
+    if weights and any(layer.stack for layer in evidence.layers) and not has_run:
+        return Unchecked("the model, which was never called", weights[0].stack[-1])
     if evidence.optimizers and kinds.isdisjoint({"step", "gap"}):
         return Unchecked(
             "training, since no optimizer stepped", next(iter(evidence.optimizers[0].stack), None)
