@@ -54,6 +54,13 @@ def test_python_runs_in_the_warm_worker(bench, traced, package, guard, start):
     assert traced(f"{start} 3", guard=guard).trace.status == "complete"
 
 
+@pytest.mark.parametrize("flags", ["", "-O"], ids=["warm", "below"])
+def test_a_command_chooses_its_gpus(bench, traced, flags):
+    bench.write("import sys\ntorch.ones(1)\nif torch.cuda.device_count() != 3:\n    sys.exit(1)")
+    report = traced(f"CUDA_VISIBLE_DEVICES=0,1,2 python {flags} main.py", device="simulated")
+    assert report.trace.status == "complete", report.reason
+
+
 def test_a_script_gets_the_path_that_python_gives_it(bench, traced):
     bench.write(
         "import os, sys\nassert sys.path[0] == os.environ['HERE'] + '/jobs'\ntorch.ones(1)", "jobs/a.py"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from itertools import takewhile
 
@@ -17,3 +18,7 @@ _GPU = re.compile(r"\s*(\d|GPU-|MIG-)")
 def count_listed(value: str) -> int:
     """The list ends at the first entry that names no GPU."""
     return len(list(takewhile(_GPU.match, value.split(","))))
+
+
+def chosen_gpus() -> dict[str, str]:
+    return {name: os.environ[name] for name in VARIABLES if name in os.environ}

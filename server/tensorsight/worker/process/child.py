@@ -22,6 +22,7 @@ from tensorsight.worker.base import log
 from tensorsight.worker.base.errors import Diagnosis, EndsTrace, describe, internal_error
 from tensorsight.worker.base.features import Run
 from tensorsight.worker.base.scratch import JOB
+from tensorsight.worker.base.visible_gpus import chosen_gpus
 from tensorsight.worker.diagnosis import diagnose_call
 from tensorsight.worker.process import startup, warmup
 from tensorsight.worker.process.handing_in import flush_output, hand_in, note_crash, open_crash_file
@@ -74,7 +75,7 @@ class _Job:
     def __init__(
         self, request: TraceRequest, scratch: Path, crash_file: int, no_sandbox: str, control: int
     ) -> None:
-        (scratch / JOB).write_text(json.dumps(codec.encode(request)))
+        (scratch / JOB).write_text(json.dumps({"request": codec.encode(request), "gpus": chosen_gpus()}))
         self._run = Run(request, scratch, self._finish)
         self._run.trace.machine["no sandbox"] = no_sandbox
         self._pid, self._crash_file, self._control = os.getpid(), crash_file, control

@@ -23,6 +23,7 @@ from tensorsight.worker.base.errors import Diagnosis, EndsTrace
 from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.patches import Patch, wrap
 from tensorsight.worker.base.scratch import JOB, STOP, new_process_folder
+from tensorsight.worker.base.visible_gpus import NO_GPUS, chosen_gpus
 from tensorsight.worker.diagnosis import diagnose, diagnose_end
 from tensorsight.worker.process.handing_in import flush_output, hand_in, note_crash, open_crash_file
 from tensorsight.worker.targets.programs import run_python
@@ -32,8 +33,12 @@ _POLL_SECONDS = 0.1
 
 def join(scratch: Path, call: PythonCall) -> None:
     """What the program raises gets out, so that its parent sees the usual status."""
-    request = codec.decode(TraceRequest, json.loads((scratch / JOB).read_text()))
-    _Member(request, scratch).do(call)
+    job = json.loads((scratch / JOB).read_text())
+    # What the trace has inherited is about the real GPUs, and so is what it sets to hide them.
+    chosen = {
+        name: gpus for name, gpus in chosen_gpus().items() if gpus not in (job["gpus"].get(name), NO_GPUS)
+    }
+    _Member(codec.decode(TraceRequest, job["request"]), scratch).do(call, chosen)
 
 
 class FailedProcesses(Feature):
@@ -65,7 +70,7 @@ class _Member:
         self._run = Run(replace(request, name=None, call=None), self._folder, self._stop, scratch)
         self._once = threading.Lock()
 
-    def do(self, call: PythonCall) -> None:
+    def do(self, call: PythonCall, chosen: dict[str, str]) -> None:
         run = self._run
         try:
             run.install((*profiles.TRACE, FailedProcesses))
@@ -75,6 +80,7 @@ class _Member:
         except BaseException as error:
             note_crash(self._crash_file, error)
             raise
+        os.environ.update(chosen)  # again, for the simulation to see
         if int(os.environ.get("WORLD_SIZE", 1)) > 1:
             run.leave_unchecked("ranks other than 0")
         threading.Thread(target=self._obey, args=(threading.get_ident(),), daemon=True).start()

@@ -37,6 +37,7 @@ def prepare_command(request: TraceRequest) -> None:
 
 def run_command(run: Run) -> None:
     variables, words = split_variables(run.request.command)
+    os.environ.update(variables)  # again, for the simulation to see the command's choice of GPUs
     in_sandbox = run.request.guard == "kernel"
     words = _through_python(words, in_sandbox)
     call = python_call(words[1:]) if is_this_python(words[0]) else None
