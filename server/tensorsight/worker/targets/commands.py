@@ -17,6 +17,7 @@ from tensorsight.worker.base.errors import CannotTrace
 from tensorsight.worker.base.features import Run
 from tensorsight.worker.base.relaunch import is_this_python
 from tensorsight.worker.base.scratch import has_unfinished_work
+from tensorsight.worker.base.visible_gpus import VARIABLES
 from tensorsight.worker.sandbox.namespaces import adopt_orphans
 from tensorsight.worker.targets.programs import run_python
 
@@ -46,7 +47,7 @@ def run_command(run: Run) -> None:
     if call and _can_run_here(call, variables):
         run_python(run, call)
     elif in_sandbox or call:
-        _run_below(run, words)
+        _run_below(run, words, chooses_gpus=not variables.keys().isdisjoint(VARIABLES))
     else:
         why = run.trace.machine["no sandbox"] or "the `guard` setting is `python`"
         raise CannotTrace(CannotStart("needs sandbox", shlex.join(words[:1]), why))
@@ -82,9 +83,10 @@ def _can_run_here(call: PythonCall, variables: dict[str, str]) -> bool:
     )
 
 
-def _run_below(run: Run, words: Command) -> None:
+def _run_below(run: Run, words: Command, chooses_gpus: bool) -> None:
     adopt_orphans()
-    status = subprocess.call(words)
+    # What a child inherits otherwise hides the GPUs, whatever `os.environ` says.
+    status = subprocess.call(words, env=os.environ if chooses_gpus else None)
     patience = time.monotonic() + _BACKGROUND_SECONDS
     while _has_children() and (time.monotonic() < patience or has_unfinished_work(run.shared)):
         time.sleep(_POLL_SECONDS)
