@@ -226,3 +226,23 @@ def test_the_memory_limit_counts_forks_and_not_mapped_files(bench):
         time.sleep(60)
     """
     assert isinstance(bench.trace(forking).trace.ending, OutOfMemory)
+
+
+def test_a_fix_that_fails_a_tests_assertion_is_not_verified(bench, traced):
+    bench.write("def pool(x, mask):\n    return (x * mask).sum(1)", "ops.py")
+    bench.write(
+        """
+        import unittest
+        from ops import pool
+        class Pooling(unittest.TestCase):
+            def test_runs(self):
+                pool(torch.ones(2, 3, 4), torch.ones(2, 3))
+            def test_shape(self):
+                self.assertEqual(pool(torch.ones(2, 3, 4), torch.ones(2, 3)).shape, "never")
+    """,
+        "test_ops.py",
+    )
+    report = traced("python -m unittest test_ops", verify=True)
+    assert "2 tests failed" in report.reason and report.count
+    verified = [fix for item in report.findings for fix in item.fixes if fix.verified]
+    assert not any(edit.span.path.endswith("/ops.py") for fix in verified for edit in fix.edits)

@@ -177,3 +177,18 @@ def test_a_failure_that_the_cut_explains_is_only_a_reason(hurried):
 def test_a_whole_run_settles_the_doubt(hurried, expected, status, findings):
     report = hurried.trace(program(COLLECTING.format(iterations=30, expected=expected)))
     assert (report.trace.status, len(report.findings), shortened(report)) == (status, findings, [])
+
+
+def test_a_failure_after_a_skipped_milestone_is_no_finding(bench):
+    bench.configure(device="simulated")
+    report = bench.trace("""
+        model, teacher = nn.Linear(4, 1).cuda(), nn.Linear(4, 1)
+        for step in range(10**7):
+            batch = torch.ones(2, 4).cuda()
+            model(batch).sum().backward()
+            if step == 10**6:
+                teacher.cuda()
+            if step >= 10**6:
+                teacher(batch)
+    """)
+    assert not report.count and "may come from a shortened loop" in report.reason

@@ -175,7 +175,6 @@ def test_an_unseeded_program_gives_the_same_report_in_a_new_worker(bench, monkey
             "try:\n    train()\nexcept Exception:\n    torch.ones(1)",
             "what follows main.py:7, where `RuntimeError: mat1",
         ),
-        ("import threading\nt = threading.Thread(target=train); t.start(); t.join()", "ended its thread"),
         ("if not train:\n    train()\nnn.Linear(2, 2)", "the model, which was never called"),
         ("m = nn.Linear(1, 1); m(torch.ones(1)); torch.optim.SGD(m.parameters())", "no optimizer stepped"),
     ],
@@ -199,3 +198,13 @@ def test_a_fix_for_a_line_that_never_ran_is_not_verified(bench):
             model(torch.ones(3, 4))
     """)
     assert finding.fixes and not any(fix.verified for fix in finding.fixes)
+
+
+def test_a_thread_that_dies_leaves_the_trace_partial(bench):
+    report = bench.trace("""
+        import threading
+        def train():
+            torch.ones(2).item()
+        (thread := threading.Thread(target=train)).start(); thread.join()
+    """)
+    assert report.trace.status == "partial" and report.reason.startswith("stopped at main.py:8: RuntimeError")

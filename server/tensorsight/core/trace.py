@@ -112,7 +112,8 @@ class Trace:
     unchecked: list[Unchecked] = field(default_factory=list)
     # The `def` of each of the user's functions that ran, or None if that is not known.
     entered: list[Span] | None = None
-    failed_tests: list[str] = field(default_factory=list)
+    # Each with the innermost of the user's lines that it failed at.
+    failed_tests: dict[str, Span | None] = field(default_factory=dict)
     # The files among `sources` that were only imported: no op ran in them, and no function afterwards.
     only_imported: list[FilePath] = field(default_factory=list)
     # Of the longest data set that a DataLoader read. A sample that is loaded twice counts twice.

@@ -43,7 +43,7 @@ def _add(whole: Trace, part: Trace) -> None:
     whole.sources |= part.sources
     whole.only_imported = [path for path in whole.sources if path not in used]
     whole.internal_errors += part.internal_errors
-    whole.failed_tests += part.failed_tests
+    whole.failed_tests |= part.failed_tests
     whole.entered = None if whole.entered is None or part.entered is None else whole.entered + part.entered
     for assumption in part.assumptions:
         whole.assume(assumption)

@@ -47,7 +47,7 @@ from tensorsight.worker.standins.loggers import InertTrainerLoggers
 from tensorsight.worker.standins.runtime import FixedSeeds, Unattended
 from tensorsight.worker.standins.sharding import LoneShard
 from tensorsight.worker.standins.weights import MissingWeights
-from tensorsight.worker.targets.pytest_runs import PytestRuns
+from tensorsight.worker.targets.failing_tests import FailingTests
 
 _RECORDING: Profile = (
     Recorder,
@@ -99,7 +99,7 @@ TRACE: Profile = (
     NoHubKernels,
     MissingWeights,
     MissingImports,
-    PytestRuns,
+    FailingTests,
     KernelGuard,
     Landlock,
     PythonGuard,

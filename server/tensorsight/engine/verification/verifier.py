@@ -196,7 +196,12 @@ class Verifier:
         if isinstance(old.ending, Completed | TimeLimit):
             return _Result.WORKS if ran_out and not fresh else _Result.FAILS
         if old.failed_tests and not ran_out:
-            if set(new.failed_tests) < set(old.failed_tests) and not fresh:
+            # A test that now gets past the fault only to fail its assertion speaks against the fix.
+            others_stand = all(
+                test in old.failed_tests and revision.same_line(old.failed_tests[test], place)
+                for test, place in new.failed_tests.items()
+            )
+            if others_stand and len(new.failed_tests) < len(old.failed_tests) and not fresh:
                 return _Result.WORKS
             return _Result.MOVES_ON if fresh and new.progress > old.progress else _Result.FAILS
         if revision.same_line(old.stopped_at, new.stopped_at) and not ran_out:

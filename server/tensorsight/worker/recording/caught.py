@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
+from tensorsight.core.endings import Completed, Raised
 from tensorsight.core.source import Span
 from tensorsight.core.trace import Trace, Unchecked
 from tensorsight.worker.base.errors import describe
@@ -23,6 +24,12 @@ class CaughtErrors(Feature, Observer):
         super().__init__(run)
         self._unwinding: BaseException | None = None
         self._errors: dict[Span, str] = {}
+        self._in_thread: tuple[Raised, Span] | None = None
+
+    @staticmethod
+    def applies(run: Run) -> bool:
+        """Around a class or a function, the errors that are caught are those of our own trials."""
+        return not (run.request.name or run.request.call)
 
     def patches(self) -> Iterator[Patch]:
         yield wrap("threading:excepthook", self._thread_failed, "a thread's error ends only that thread")
@@ -40,6 +47,8 @@ class CaughtErrors(Feature, Observer):
 
     def contribute(self, trace: Trace) -> None:
         self._settle()
+        if self._in_thread and isinstance(trace.ending, Completed):
+            trace.ending, trace.stopped_at = self._in_thread
         reported = {trace.stopped_at, *(span for item in trace.evidence.failures for span in item.stack)}
         outlived = [Unchecked(what, place) for place, what in self._errors.items() if place not in reported]
         trace.unchecked[:0] = outlived[:_MOST_PLACES]
@@ -53,6 +62,8 @@ class CaughtErrors(Feature, Observer):
     def _thread_failed(self, original: Callable[[Any], None], failure: Any) -> None:
         if isinstance(failure.exc_value, Exception):
             self._note(failure.exc_value, "ended its thread")
+            for place in self.run.code.stack_of(failure.exc_traceback)[:1]:
+                self._in_thread = self._in_thread or (describe(failure.exc_value), place)
         original(failure)
 
     def _note(self, error: BaseException, outcome: str) -> None:

@@ -12,6 +12,8 @@ from tensorsight.core.suspects import SIZE_INDEPENDENT, FreedGraph, OutOfRange, 
 from tensorsight.worker.base.usercode import UserCode
 
 _JOINS = family("cat concat concatenate stack vstack hstack dstack column_stack pad_sequence")
+_TRAINS = re.compile(r"(backward|step|train\w*)$")
+_CONVERSIONS = family("to cuda cpu half float double bfloat16")
 _FROM_PYTHON = family("tensor as_tensor asarray from_numpy new_tensor") | {Marker.UNSEEN}
 
 
@@ -29,6 +31,8 @@ def may_come_from_cuts(failure: Failure | None, cuts: Cuts, code: UserCode) -> b
         return cuts.in_training
     call = failure.call
     if call is None or not call.inputs or failure.has(OutOfRange):
+        return True
+    if any(_has_milestone(code.sources[path].code) for path in {place.path for place in failure.stack}):
         return True
     history = list(call.since_batch())
     if failure.has(*SIZE_INDEPENDENT):
@@ -72,6 +76,36 @@ def may_come_from_less_data(failure: Failure | None, known_sizes: set[int], code
             if is_certain(suspect.size) and is_certain(operand.facts.shape[suspect.dim]):
                 return False
     return True
+
+
+def _has_milestone(code: str) -> bool:
+    """Whether a training loop changes something at one late iteration, as under `if step == 50000:`."""
+    loops = (node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.For | ast.While))
+    for inside in (list(ast.walk(loop)) for loop in loops):
+        called = (ast.unparse(node.func) for node in inside if isinstance(node, ast.Call))
+        if not any(map(_TRAINS.search, called)):
+            continue
+        counters = {ast.unparse(node.target) for node in inside if isinstance(node, ast.For | ast.AugAssign)}
+        counters = {name for target in counters for name in re.findall(r"[\w.]+", target)}
+        for branch in (node for node in inside if isinstance(node, ast.If)):
+            is_late = any(_names_late_turn(node, counters) for node in ast.walk(branch.test))
+            if is_late and any(map(_changes_state, ast.walk(ast.Module(branch.body, [])))):
+                return True
+    return False
+
+
+def _names_late_turn(test: ast.AST, counters: set[str]) -> bool:
+    match test:
+        case ast.Compare(comparators=[ast.Constant(value=0 | 1 | str()) | ast.BinOp(op=ast.Sub())]):
+            return False  # the first iterations run, and so does the last
+        case ast.Compare(left=left, ops=[ast.Eq() | ast.In()]):
+            return ast.unparse(left) in counters
+    return False
+
+
+def _changes_state(node: ast.AST) -> bool:
+    is_conversion = isinstance(node, ast.Call) and getattr(node.func, "attr", None) in _CONVERSIONS
+    return is_conversion or isinstance(node, ast.Assign)
 
 
 def _is_collected(node: Node, code: UserCode) -> bool:
