@@ -81,6 +81,7 @@ def test_the_gpu_setting_chooses_what_a_trace_sees(bench):
     assert "no GPU" in bench.trace(ONLY_ON_A_GPU).reason
 
 
+@pytest.mark.skipif(DEVICE == "simulated", reason="such a run never asks for a GPU")
 def test_launches_block(bench):
     bench.configure(device="auto")
     bench.traced("import os\nassert os.environ['CUDA_LAUNCH_BLOCKING'] == '1'")

@@ -87,12 +87,12 @@ def _trace(report: TraceReport) -> Iterator[Line]:
     headline, *details = report.summary().split("\n")
     yield [(f"{label(report)}: {headline}", _STATUS_STYLES[trace.status])]
     yield from ([f"  {detail}"] for detail in details)
-    if guard := trace.machine.get("guard"):
-        yield [("  guard: ", "dim"), guard]
     if trace.call:
         yield [("  call: ", "dim"), trace.call]
     for assumption in trace.assumptions:
         yield [("  assumed: ", "dim"), assumption]
+    if guard := trace.machine.get("guard"):
+        yield [("  guard: ", "dim"), guard]
 
 
 def _tally(outcome: Outcome) -> Line:
