@@ -24,6 +24,8 @@ import faulthandler, tempfile
 
 # torch changes these itself: a counter, and a class that it looks up at its first use.
 OWN = ("next_id", "_FakeScriptObject_cls")
+# Python 3.10 fills this cache at its first use.
+import sysconfig; sysconfig.get_config_vars()
 
 def state():
     found = {

@@ -11,11 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from tensorsight.worker.sandbox.system import call
+from tensorsight.worker.sandbox.system import call, mount
 
 _MOUNTS, _IPC, _USERS, _PROCESSES, _NETWORK = (1 << bit for bit in (17, 27, 28, 29, 30))
 _ON_PARENT_DEATH, _DUMPABLE, _DROP_FROM_BOUNDING_SET, _CHILD_SUBREAPER, _NO_NEW_PRIVILEGES = 1, 4, 24, 36, 38
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
+_SHARED_MEMORY, _DETACH = "/dev/shm", 2
 _CAPABILITY_VERSION = 0x20080522
 # Root keeps its say over files: CHOWN, DAC_OVERRIDE, DAC_READ_SEARCH, FOWNER and FSETID.
 _OVER_FILES = 0b11111
@@ -37,11 +38,20 @@ def fork_inside(allow_network: bool) -> None:
             request = struct.pack("16sH22x", b"lo", _UP)
             call("ioctl", handle.fileno(), _SET_INTERFACE_FLAGS, request, doing="start the loopback")
     call("prctl", _ON_PARENT_DEATH, signal.SIGKILL)
+    # At each fork, LLVM's OpenMP leaves a file here under its process's id, and in here those repeat.
+    if has_shared_memory := os.path.isdir(_SHARED_MEMORY):
+        mount("tmpfs", _SHARED_MEMORY, "tmpfs")
     # The program must not be the namespace's first process, on which signals act otherwise.
+    reading, writing = os.pipe()
     if (first := os.fork()) == 0:
-        _hold_namespace()
+        _hold_namespace(ready=writing)
+    os.close(writing)
+    os.read(reading, 1)
+    os.close(reading)
     if program := os.fork():
         _end_like(program, first)
+    if has_shared_memory:
+        call("umount2", _SHARED_MEMORY, _DETACH)
     os.setsid()
 
 
@@ -61,8 +71,9 @@ def adopt_orphans() -> None:
         call("prctl", _CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def _hold_namespace() -> NoReturn:
+def _hold_namespace(ready: int) -> NoReturn:
     call("prctl", _ON_PARENT_DEATH, signal.SIGKILL)
+    os.close(ready)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # which reaps orphans
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     while True:
