@@ -8,6 +8,7 @@ import pytest
 from tensorsight.core.endings import OutOfMemory
 from tensorsight.core.endings import TestsFailed as FailedTests
 from tests.sandbox import each_guard, needs_sandbox
+from tests.worker.test_standins import needs
 
 MODEL = """
 class Net(nn.Module):
@@ -128,6 +129,7 @@ def test_a_fork_that_fails_is_reported(bench):
     )
 
 
+@needs("pytest")
 @each_guard
 def test_each_failing_test_gets_its_cause(bench, traced, guard):
     bench.write(MODEL, "model.py")
