@@ -164,7 +164,7 @@ class _Connection:
         self, request: TraceRequest, on_output: Callable[[str], None] | None, cancel: threading.Event
     ) -> Trace:
         self._on_output, self._output_left = on_output, _OUTPUT_LIMIT
-        limits = {"timeout": request.timeout, "memory_limit": request.memory_limit}
+        limits = {"timeout": request.timeout, "memory_limit": request.memory_limit, "guard": request.guard}
         self._send({"protocol": PROTOCOL, "request": codec.encode(request), **limits})
         cancelled, waited = False, 0.0
         while True:

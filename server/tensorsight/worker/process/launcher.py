@@ -15,6 +15,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from tensorsight.worker.sandbox.namespaces import fork_inside
+
 # macOS has fork, but its system libraries crash after one.
 CAN_FORK = sys.platform == "linux" and not os.environ.get("TENSORSIGHT_NO_FORK")
 
@@ -67,6 +69,9 @@ class Child:
         for waiter in self._waiters:
             waiter.join()
         self._socket.close() if self._socket else os.close(self._control)
+        if CAN_FORK:
+            with suppress(OSError):  # LLVM's OpenMP makes this in each fork, and only a plain exit removes it
+                os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{self.pid}_{os.getuid()}")
 
     def _wait(self, wait: Callable[[], int]) -> None:
         self.status, self.is_done = wait(), True
@@ -80,28 +85,33 @@ class Child:
 
 
 class Launcher:
-    """Forks a child for each trace, or where that is unsafe, keeps one spare process warm."""
+    """Keeps a spare process for the next trace: a fork, or where that is unsafe, a new Python."""
 
     def __init__(self, private: tuple[int, ...]) -> None:
         self._private = private
         self._spare: Child | None = None
+        self._in_sandbox = False
 
     def prepare(self) -> None:
         if self._spare and self._spare.status is not None:
-            self._spare.close()
-            self._spare = None
-        if not CAN_FORK and self._spare is None:
-            self._spare = _spawn()
+            self.close()
+        self._spare = self._spare or (self._fork() if CAN_FORK else _spawn())
 
-    def start(self, job: dict[str, Any]) -> Child:
+    def start(self, job: dict[str, Any], in_sandbox: bool) -> Child:
+        """The next spare is made for the same guard."""
+        if in_sandbox != self._in_sandbox:
+            self.close()
+            self._in_sandbox = in_sandbox
         self.prepare()
-        child, self._spare = self._spare or self._fork(), None
+        child, self._spare = self._spare, None
+        assert child
         child.tell(job)
         return child
 
     def close(self) -> None:
-        if self._spare:
-            self._spare.close()
+        spare, self._spare = self._spare, None
+        if spare:
+            spare.close()
 
     def _fork(self) -> Child:
         from tensorsight.worker.process.child import serve
@@ -116,6 +126,9 @@ class Launcher:
             ours.close()
             for descriptor in self._private:
                 os.close(descriptor)
+            if self._in_sandbox:
+                with suppress(OSError):  # the child then meets the error itself, and reports it
+                    fork_inside()
             serve(theirs.detach())
         theirs.close()
         return Child(pid, ours, lambda: os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))

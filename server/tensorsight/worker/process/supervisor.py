@@ -71,7 +71,8 @@ class _Supervisor:
         if problem := warmup.import_torch():
             self._send({"fatal": problem})
             return
-        self._launcher.prepare()
+        if not CAN_FORK:
+            self._launcher.prepare()
         while True:
             message = self._next(None)
             if message.get("protocol", PROTOCOL) != PROTOCOL:
@@ -110,7 +111,9 @@ class _Supervisor:
         scratch = Path(tempfile.mkdtemp(dir=self._folder))
         began = time.monotonic()
         job = {"request": message["request"], "scratch": str(scratch), "sandbox": self._sandbox}
-        child = self._launcher.start(job)
+        child = self._launcher.start(
+            job, in_sandbox=message["guard"] != "python" and not self._sandbox.problem
+        )
         try:
             self._send({"started": child.pid})
             child.when_done(lambda: self._inbox.put({}))

@@ -29,7 +29,9 @@ def enter(scratch: Path, needed: Sequence[str], in_memory: bool, allow_network: 
 
     Only `scratch` is written in place. It raises if a folder of `needed` cannot be overlaid.
     """
-    namespaces.fork_inside(allow_network)
+    namespaces.fork_inside()
+    if not allow_network:
+        namespaces.leave_network()
     root = Root(scratch / _FOLDER, in_memory)
     root.build(scratch, needed)
     os.chroot(root.path)

@@ -8,6 +8,7 @@ import socket
 import struct
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NoReturn
 
@@ -22,21 +23,20 @@ _CAPABILITY_VERSION = 0x20080522
 _OVER_FILES = 0b11111
 
 
-def fork_inside(allow_network: bool) -> None:
-    """Returns in a new process. This one waits for it, and then all that it has started is killed."""
+@cache
+def fork_inside() -> None:
+    """Returns in a new process. This one waits for it, and then all that it has started is killed.
+
+    It needs nothing of the request, so it can be done ahead. A second call does nothing.
+    """
     user, group = os.geteuid(), os.getegid()
-    kinds = _USERS | _MOUNTS | _PROCESSES | _IPC | (0 if allow_network else _NETWORK)
-    call("unshare", kinds, doing="make a user namespace")
+    call("unshare", _USERS | _MOUNTS | _PROCESSES | _IPC, doing="make a user namespace")
     for name, text in (
         ("setgroups", "deny"),
         ("uid_map", f"{user} {user} 1"),
         ("gid_map", f"{group} {group} 1"),
     ):
         Path("/proc/self", name).write_text(text)
-    if not allow_network:
-        with socket.socket() as handle:
-            request = struct.pack("16sH22x", b"lo", _UP)
-            call("ioctl", handle.fileno(), _SET_INTERFACE_FLAGS, request, doing="start the loopback")
     call("prctl", _ON_PARENT_DEATH, signal.SIGKILL)
     # At each fork, LLVM's OpenMP leaves a file here under its process's id, and in here those repeat.
     if has_shared_memory := os.path.isdir(_SHARED_MEMORY):
@@ -53,6 +53,13 @@ def fork_inside(allow_network: bool) -> None:
     if has_shared_memory:
         call("umount2", _SHARED_MEMORY, _DETACH)
     os.setsid()
+
+
+def leave_network() -> None:
+    call("unshare", _NETWORK, doing="make a network namespace")
+    with socket.socket() as handle:
+        request = struct.pack("16sH22x", b"lo", _UP)
+        call("ioctl", handle.fileno(), _SET_INTERFACE_FLAGS, request, doing="start the loopback")
 
 
 def drop_capabilities() -> None:
