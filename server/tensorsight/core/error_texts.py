@@ -55,6 +55,15 @@ class ErrorText(Enum):
     ABOUT_A_TUPLE = r"tuple"
     NOT_A_PARAMETER = r"Parameter"
     SUGGESTED_FLAG = r"\b(\w+)=(True|False)\b"
+    # The groups are the function and the complaint.
+    WRONG_PARAMETERS = r"^(\S+)\(\) (missing|got an unexpected|got multiple|takes)\b"
+    ABOUT_THE_MACHINE = (
+        r"(?i)\b(GPUs?|CUDA|TPUs?|accelerator|install(ed)?|upgrade|download|log ?in|api[ _]key|network"
+        r"|environment variable|director(y|ies)|folder|files?|path|process group|your (setup|machine|system))\b"
+    )
+    WANTS_AN_INTEGER = r"(?i)\bint(s|egers?)?\b"
+    NO_LOSS = r"did not return a loss"
+    WORD = r"[A-Za-z][\w-]*"
     NUMBER = r"\d+"
     BROADCAST_WARNING = r"broadcast"
     # Modules and data

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from tensorsight.core.facts import TensorFacts
+from tensorsight.core.glimpses import Glimpse, Sighting
 from tensorsight.core.ops import FACTORIES, LIKE_FACTORIES, Marker
 from tensorsight.core.source import FilePath, Span
-from tensorsight.core.suspects import Suspect
+from tensorsight.core.suspects import Suspect, UnevenSample
 
 # The user's own calls that led to something, innermost first. Library frames are left out.
 Stack = tuple[Span, ...]
@@ -227,11 +228,59 @@ class Gradients(NamedTuple):
     incoming: tuple[bool, ...]
 
 
+Aspect = Literal["kind", "dtype", "shape", "device", "values"]
+# What it takes for an error to be raised: the source alone, values of these classes and dtypes, or these very values.
+Basis = Literal["source", "kinds", "values"]
+
+
+class Owner(NamedTuple):
+    """A library's object that the user's code has held, and that a value came out of.
+
+    `position` is that of its constructor's parameter with the value's name, if it has one.
+    """
+
+    value: Glimpse
+    position: int | None = None
+    is_default: bool = False
+
+
+class Clue(NamedTuple):
+    """A value that the raising line read, or that such a value was made from in `distance` steps.
+
+    `name` is how that code spells it, and `span` is set where that code is the user's. `aspect` is what was
+    asked of it, and `rivals` are what it was compared with.
+    """
+
+    name: str
+    value: Glimpse
+    node: Node | None = None
+    aspect: Aspect | None = None
+    distance: int = 0
+    span: Span | None = None
+    owners: tuple[Owner, ...] = ()
+    rivals: tuple[Glimpse, ...] = ()
+    keys: tuple[str, ...] | None = None
+    length: int | None = None
+
+
+class Lookup(NamedTuple):
+    """A `name` that was not among the `known` ones. `of_tensors` if it is an attribute that tensors have.
+
+    An "argument" was left out, a "keyword" is no parameter, and "arguments" do not fit in another way.
+    """
+
+    kind: Literal["variable", "attribute", "key", "argument", "keyword", "arguments"]
+    name: str
+    known: tuple[str, ...] = ()
+    of_tensors: bool = False
+
+
 @dataclass(frozen=True)
 class Failure:
-    """An exception that torch raised and the program did not catch.
+    """An exception that the program did not catch.
 
     `call` is the failing op with its operands. In backward it is the forward op whose gradient failed.
+    It `is_checked` if a `raise` or an `assert` made it.
     """
 
     error: str
@@ -240,6 +289,15 @@ class Failure:
     call: Node | None = None
     suspects: tuple[Suspect, ...] = ()
     in_backward: bool = False
+    from_torch: bool = True
+    clues: tuple[Clue, ...] = ()
+    lookup: Lookup | None = None
+    is_checked: bool = False
+    basis: Basis = "values"
+
+    @property
+    def has_replayed_suspects(self) -> bool:
+        return bool(self.suspects) and not self.has(UnevenSample)
 
     def has(self, *kinds: type[Suspect]) -> bool:
         return any(isinstance(suspect, kinds) for suspect in self.suspects)
@@ -253,6 +311,8 @@ class Evidence:
     layers: list[Layer] = field(default_factory=list)
     values: list[Value] = field(default_factory=list)
     numbers: list[Number] = field(default_factory=list)
+    # The latest values that are not tensors at each expression. Only a run that failed keeps them.
+    sightings: list[Sighting] = field(default_factory=list)
     checksums: list[Checksum] = field(default_factory=list)
     # How many ops each expression ran.
     op_counts: list[Number] = field(default_factory=list)

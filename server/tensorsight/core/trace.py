@@ -75,6 +75,11 @@ class TraceRequest:
     debug: bool = False
 
     @property
+    def is_search(self) -> bool:
+        """Whether it only looks for a call of the class or function."""
+        return bool(self.name and not self.call)
+
+    @property
     def time_budget(self) -> float:
         return self.first_timeout or self.timeout
 

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensorsight.core.evidence import Evidence, Node, Stack, Value
+from tensorsight.core.glimpses import Glimpse
 from tensorsight.core.source import Span
 from tensorsight.core.trace import Trace
 from tensorsight.rules.training_events import Training
@@ -100,6 +101,9 @@ class Context:
     def numbers_at(self, span: Span) -> list[int]:
         return self._numbers.get(span, [])
 
+    def sightings_at(self, span: Span) -> dict[Glimpse, int]:
+        return self._sightings.get(span, {})
+
     def expression_for(self, node: Node, stack: Stack) -> Site | None:
         """The expression that hands this tensor to the call at the top of the stack."""
         if not stack:
@@ -160,6 +164,13 @@ class Context:
         found = defaultdict(list)
         for span, number in self.evidence.numbers:
             found[span].append(number)
+        return found
+
+    @cached_property
+    def _sightings(self) -> dict[Span, dict[Glimpse, int]]:
+        found: dict[Span, dict[Glimpse, int]] = defaultdict(dict)
+        for span, value, time in self.evidence.sightings:
+            found[span][value] = time
         return found
 
     @cached_property

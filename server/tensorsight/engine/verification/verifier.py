@@ -101,7 +101,8 @@ class Verifier:
             works = trial is not None and trial.result is _Result.WORKS
             if best is None or works:
                 best = replace(explanation, severity=finding.severity, fixes=fixes, alternatives=()), trial
-            if works or not finding.fixes:
+            # Only an error with no known cause gives way to a rival when it has no fix to refute it.
+            if works or not (finding.fixes or _is_unexplained(finding)):
                 break
         assert best
         return best
@@ -227,6 +228,10 @@ def _ran_past_fault(finding: Finding, old: Trace, new: Trace, revision: Revision
 
 def _is_general(finding: Finding) -> bool:
     return rules_by_name()[finding.rule].generality > 0
+
+
+def _is_unexplained(finding: Finding) -> bool:
+    return rules_by_name()[finding.rule].generality > 1
 
 
 def _is_why_it_stopped(finding: Finding, trace: Trace) -> bool:

@@ -9,6 +9,8 @@ from tensorsight.core.ops import Marker
 from tensorsight.core.source import Edit, Span
 from tensorsight.core.suspects import UnevenSample
 from tensorsight.rules.context import Context, Site
+from tensorsight.rules.errors.causes import explained
+from tensorsight.rules.errors.trails import trails_of
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.imports import spell
 from tensorsight.rules.queries.names import identifiers
@@ -47,7 +49,13 @@ def check(context: Context) -> Iterator[Fault]:
     """
     for failure in context.evidence.failures:
         if failure.call and failure.call.op == Marker.COLLATE and failure.call.stack:
-            yield _fault(context, failure, failure.call)
+            fault = _fault(context, failure, failure.call)
+            is_about_class = failure.error == "TypeError"
+            yield (
+                explained(context, failure, list(trails_of(context, failure)), fault)
+                if is_about_class
+                else fault
+            )
 
 
 def _fault(context: Context, failure: Failure, call: Node) -> Fault:

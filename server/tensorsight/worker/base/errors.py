@@ -29,12 +29,16 @@ _ON_ONE_DEVICE = (BROADCASTING | CONVOLUTIONS | LOSSES | NORMS | RECURRENT) | fa
 
 
 class Diagnosis(NamedTuple):
-    """How and where a run ended, with the fault that torch reported, if there is one."""
+    """How and where a run ended, with the program's fault, if there is one."""
 
     ending: Ending
     stack: Stack = ()
     failure: Failure | None = None
     overwrites: tuple[Overwrite, ...] = ()
+
+    @property
+    def torch_failure(self) -> Failure | None:
+        return self.failure if self.failure and self.failure.from_torch else None
 
 
 class EndsTrace(BaseException):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tensorsight.core.endings import Completed, InternalError, NothingRan
+from tensorsight.core.endings import Completed, Inconclusive, InternalError, NothingRan
 from tensorsight.worker.base import compat, log
 from tensorsight.worker.base.errors import Diagnosis, EndsTrace, entries_of
 from tensorsight.worker.base.features import Run
@@ -15,6 +15,7 @@ from tensorsight.worker.diagnosis.swallowed import SwallowedErrors
 from tensorsight.worker.recording.recorder import Recorder
 
 _LONGEST_CHAIN = 16
+_OTHER_VALUES = ("stand-in", "shortened loop", "hollow tensors")
 
 
 def diagnose_call(
@@ -62,9 +63,15 @@ def _of_one(error: BaseException, run: Run) -> Diagnosis:
     if not isinstance(found.ending, Completed | NothingRan | InternalError):
         for feature in reversed(run.features.values()):
             with run.containment.around(type(feature).__name__):
-                if other := feature.reconsider(error, found):
+                if (other := feature.reconsider(error, found)) and not _is_beside_the_point(other, found):
                     return other
     return found
+
+
+def _is_beside_the_point(doubt: Diagnosis, found: Diagnosis) -> bool:
+    """Whether it doubts only the values, for an error that any values would raise."""
+    is_about_values = isinstance(doubt.ending, Inconclusive) and doubt.ending.cause in _OTHER_VALUES
+    return is_about_values and found.failure is not None and found.failure.basis != "values"
 
 
 def _of_swallowed(run: Run, has_failed: bool) -> Diagnosis | None:

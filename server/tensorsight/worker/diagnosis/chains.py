@@ -71,7 +71,7 @@ def says_more(
     cause: Cause, earlier: Diagnosis, error: BaseException, later: Diagnosis, code: UserCode
 ) -> bool:
     """Whether to report the earlier error. A message that the program's author wrote beats a bare error."""
-    if earlier.failure or earlier.overwrites or isinstance(earlier.ending, _NEVER_HIDDEN):
+    if earlier.torch_failure or earlier.overwrites or isinstance(earlier.ending, _NEVER_HIDDEN):
         return True
     if isinstance(error, SystemExit):
         return not isinstance(error.code, str) and later.ending != endings.Halted("arguments")

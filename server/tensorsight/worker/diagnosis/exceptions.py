@@ -1,4 +1,4 @@
-"""Decides what an uncaught exception means: a fault that torch reports, or just why the trace stopped."""
+"""Decides what an uncaught exception means: a fault of the program, or just why the trace stopped."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ from tensorsight.worker.base.features import Run
 from tensorsight.worker.base.usercode import UserCode
 from tensorsight.worker.diagnosis import wrappers
 from tensorsight.worker.diagnosis.hardware import missing_hardware
+from tensorsight.worker.diagnosis.inquiry import inquired
 from tensorsight.worker.diagnosis.replay import find_suspects
 from tensorsight.worker.guard import Refused
 from tensorsight.worker.recording.recorder import Recorder
@@ -96,8 +97,10 @@ def explain(error: BaseException, run: Run, all_guessed: bool) -> Diagnosis:
         return Diagnosis(
             raised, stack, Failure(raised.error, text_of(error)[:_LONGEST_MESSAGE], stack, whole)
         )
-    if isinstance(error, OSError) or not isinstance(error, Exception) or not _is_from_torch(error, code):
+    if isinstance(error, OSError) or not isinstance(error, Exception) or _is_about_the_machine(error, code):
         return Diagnosis(raised, stack)
+    if not _is_from_torch(error, code):
+        return Diagnosis(raised, stack, _outside_torch(error, stack, run, all_guessed))
     # No guess makes a program overwrite what backward needs, or leave a tensor on another device.
     is_guessed = all_guessed or (notes.attempt and notes.attempt.node.guessed)
     overwrites = notes.backward and notes.backward.overwrites
@@ -160,17 +163,38 @@ def _failed(error: Exception, raised: endings.Raised, stack: Stack, run: Run) ->
         failure = Failure(kind, message, stack, attempt.node, found)
     else:
         failure = Failure(kind, message, stack)
+    if not run.request.is_search:
+        with run.containment.around("following values"):
+            failure = inquired(failure, error, run) or failure
     return Diagnosis(raised, stack, failure, overwrites)
+
+
+def _outside_torch(error: Exception, stack: Stack, run: Run, all_guessed: bool) -> Failure | None:
+    if run.request.is_search:
+        return None
+    with run.containment.around("following values"):
+        bare = Failure(describe(error).error, text_of(error)[:_LONGEST_MESSAGE], stack, from_torch=False)
+        failure = inquired(bare, error, run)
+        return failure if failure and (not all_guessed or failure.basis == "source") else None
+    return None
+
+
+def _files_below(error: Exception, code: UserCode) -> list[str]:
+    """Those of the frames under the user's last, the worker's included."""
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return files[max((at for at, file in enumerate(files) if file in code.sources), default=-1) + 1 :]
+
+
+def _is_about_the_machine(error: Exception, code: UserCode) -> bool:
+    below = [file for file in _files_below(error, code) if not file.startswith(WORKER_FOLDER)]
+    return any(file.startswith(_ENVIRONMENT) and not file.startswith(_TENSOR_METHODS) for file in below[-1:])
 
 
 def _is_from_torch(error: Exception, code: UserCode) -> bool:
     """Whether torch raised it over what the program gave it."""
-    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
-    last_own = max((at for at, file in enumerate(files) if file in code.sources), default=-1)
-    below = [file for file in files[last_own + 1 :] if not file.startswith(WORKER_FOLDER)]
-    if any(file.startswith(_ENVIRONMENT) and not file.startswith(_TENSOR_METHODS) for file in below[-1:]):
-        return False
-    if last_own == len(files) - 1 and not notes_of(error).attempt:
+    files = _files_below(error, code)
+    below = [file for file in files if not file.startswith(WORKER_FOLDER)]
+    if not files and not notes_of(error).attempt:
         # No frame lies below: the program raised it, or torch's argument parser did.
         return isinstance(error, TypeError) and ErrorText.BAD_TENSOR_ARGUMENT.found_in(error)
     if notes_of(error).attempt:

@@ -54,7 +54,7 @@ class MadeUpValues(TorchFunctionMode):
         frames = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
         if notes_of(error).from_hollow_values or frames[-1] in self._branched:
             return True
-        ending, failure = diagnosis.ending, diagnosis.failure
+        ending, failure = diagnosis.ending, diagnosis.torch_failure
         if failure is None:  # a loss of zero is divided by, or no epoch is the best and none is saved
             has_exited = isinstance(ending, Halted) and ending.cause == "exit"
             return self._reached_python and (has_exited or isinstance(ending, Raised | DataMissing))

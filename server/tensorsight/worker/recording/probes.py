@@ -1,10 +1,13 @@
-"""Records the tensors and integers that the expressions of probed code give."""
+"""Records the values that the expressions of probed code give."""
 
 from __future__ import annotations
 
 import sys
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import count
 from types import FrameType
 from typing import Any
 
@@ -12,15 +15,19 @@ import torch
 
 from tensorsight.core.evidence import Number, Value
 from tensorsight.core.facts import TensorFacts
+from tensorsight.core.glimpses import Glimpse, Sighting
+from tensorsight.core.source import Span
 from tensorsight.core.trace import Trace
 from tensorsight.worker.base import identity, instrument
 from tensorsight.worker.base.compat import raw_torch
 from tensorsight.worker.base.features import Feature, Run
+from tensorsight.worker.base.glimpses import parts_of
 from tensorsight.worker.base.patches import Patch, replace
 from tensorsight.worker.recording.recorder import Recorder
 
 _STATES_PER_EXPRESSION = 8
 _NUMBERS_PER_EXPRESSION = 4
+_SIGHTINGS_PER_EXPRESSION = 8
 Onlooker = Callable[[torch.Tensor, str], None]
 
 
@@ -33,6 +40,12 @@ class Probes(Feature):
         self._states: dict[str, list[TensorFacts]] = {}
         self._latest: dict[str, TensorFacts] = {}
         self._onlooker: Onlooker | None = None
+        self._recent: defaultdict[str, deque[tuple[tuple[str, Any, int], int]]] = defaultdict(
+            partial(deque, maxlen=_SIGHTINGS_PER_EXPRESSION)
+        )
+        # When each expression last gave each value, as of the failures so far.
+        self._sightings: defaultdict[Span, dict[Glimpse, int]] = defaultdict(dict)
+        self._sighted: set[Glimpse] = set()
         # The markers of the functions that have begun. Each reports `...` first.
         self.entered: set[str] = set()
         # The files that have had a function called other than by an import.
@@ -46,6 +59,22 @@ class Probes(Feature):
     def contribute(self, trace: Trace) -> None:
         trace.evidence.values += self._values
         trace.evidence.numbers += self._numbers
+        for span, times in list(self._sightings.items()):
+            trace.evidence.sightings += (Sighting(span, *pair) for pair in times.items())
+
+    def keep_sightings(self) -> None:
+        """The program has failed, so the trace needs the values that led there."""
+        for marker, recent in list(self._recent.items()):
+            times = self._sightings[self.run.code.place(marker)[0]]
+            times.update((Glimpse(*parts), time) for parts, time in list(recent))
+            self._sighted.update(times)
+
+    def has_seen(self, value: Glimpse) -> bool:
+        return value in self._sighted
+
+    def latest_at(self, span: Span) -> Glimpse | None:
+        times = self._sightings.get(span, {})
+        return max(times, key=times.__getitem__, default=None)
 
     @contextmanager
     def shown_to(self, onlooker: Onlooker) -> Iterator[None]:
@@ -62,6 +91,7 @@ class Probes(Feature):
         tracked, latest = recorder.graph.tracked, self._latest
         numbers: dict[str, list[int]] = {}
         arrays: set[str] = set()
+        recent, clock = self._recent, count()
 
         def probe(value: Any, marker: str) -> Any:
             kind = type(value)
@@ -69,21 +99,23 @@ class Probes(Feature):
                 if known.node.facts is latest.get(marker) and not recorder.muted:
                     return value
             try:
-                if kind is int and not recorder.muted:
-                    seen = numbers.setdefault(marker, [])
-                    if len(seen) < _NUMBERS_PER_EXPRESSION and value not in seen and abs(value) < 2**53:
-                        seen.append(value)
-                        self._numbers.append(Number(recorder.code.place(marker)[0], value))
-                elif value is ...:
+                if value is ...:
                     self._enter(marker)
                 elif issubclass(kind, tensor_type):
                     if not recorder.muted:
                         self._see(value, marker)
                     elif self._onlooker:
                         self._onlooker(value, marker)
-                elif kind.__name__ == "ndarray" and kind.__module__ == "numpy" and marker not in arrays:
-                    arrays.add(marker)
-                    self.array_sizes.update(value.shape)
+                elif not recorder.muted:
+                    recent[marker].append((parts_of(value), next(clock)))
+                    if kind is int:
+                        seen = numbers.setdefault(marker, [])
+                        if len(seen) < _NUMBERS_PER_EXPRESSION and value not in seen and abs(value) < 2**53:
+                            seen.append(value)
+                            self._numbers.append(Number(recorder.code.place(marker)[0], value))
+                    elif kind.__name__ == "ndarray" and kind.__module__ == "numpy" and marker not in arrays:
+                        arrays.add(marker)
+                        self.array_sizes.update(value.shape)
             except Exception as error:
                 self.run.containment.contain(self, error)
             return value

@@ -128,7 +128,7 @@ def _note_trial(run: Run, callee: Any, given: Arguments, batch: Axis, size: int)
         callee(*given[0], **given[1])
     except Exception as error:
         with recorder.muting(), run.containment.around("trial"):
-            run.trace.evidence.trials += filter(None, [explain(error, run, all_guessed=False).failure])
+            run.trace.evidence.trials += filter(None, [explain(error, run, all_guessed=False).torch_failure])
 
 
 def _resized(given: Arguments, axes: list[Axis]) -> Any:

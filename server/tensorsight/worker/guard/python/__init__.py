@@ -78,7 +78,7 @@ class PythonGuard(Feature):
     def reconsider(self, error: BaseException, diagnosis: Diagnosis) -> Diagnosis | None:
         """What a missing program or a native write leaves undone shows as an error outside torch."""
         ending = diagnosis.ending.cause if isinstance(diagnosis.ending, DataMissing) else diagnosis.ending
-        if diagnosis.failure or not isinstance(ending, Raised):
+        if diagnosis.torch_failure or not isinstance(ending, Raised):
             return None
         if asked := [name for name, by_user in self._processes.absent.items() if by_user]:
             return Diagnosis(Inconclusive(ending, "absent program", asked[-1]), diagnosis.stack)

@@ -8,11 +8,13 @@ from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Fix
 from tensorsight.core.ops import CONVERSIONS
 from tensorsight.rules.context import Context, Site
+from tensorsight.rules.errors.causes import comes_from_outside, explained, values_read
+from tensorsight.rules.errors.conversions import wrapped
+from tensorsight.rules.errors.trails import trails_of
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.imports import spell
 from tensorsight.rules.queries.failures import symptom
 from tensorsight.rules.queries.provenance import numpy_dtype
-from tensorsight.rules.queries.syntax import calls, owners, same
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.wording import headline, note
 
@@ -23,8 +25,9 @@ _OPERANDS_SHOWN = 4
 def check(context: Context) -> Iterator[Fault]:
     """An exception from torch that no other rule explains.
 
-    The finding quotes torch's message, gives the facts of each operand, and links to where each
-    was made.
+    The finding quotes torch's message. An argument that is not a tensor is followed back as for
+    `uncaught-error`. Otherwise it gives the facts of each operand, links to where each was made,
+    and says that the cause is not known.
 
     Bad:
 
@@ -46,47 +49,30 @@ def check(context: Context) -> Iterator[Fault]:
             for at, operand in enumerate(call.inputs[:_OPERANDS_SHOWN] if call else ())
         ]
         places = stack or next((operand.stack for _, operand in operands if operand.stack), ())
-        if not places:
+        if not places or not failure.from_torch:
             continue
         facts = "; ".join(f"{name} is {operand.facts.describe()}" for name, operand in operands)
         related = [note(operand.stack, f"{name} is made here") for name, operand in operands]
-        number = _number_in_list(context, failure)
-        if number:
-            related.append(note(failure.stack, "the list is used here"))
-        yield Fault(
-            number.span if number else places[0],
-            f"{failure.error}: {headline(failure)}" + (f" ({facts})" if facts else ""),
-            "not a tensor" if number else "its gradient fails" if failure.in_backward else "fails here",
-            related if number else [note(failure.stack, "backward() fails here"), *related],
+        trails = list(trails_of(context, failure))
+        if any(comes_from_outside(context, trail) for trail in trails):
+            continue
+        values = f" ({facts})" if (facts := facts or values_read(failure)) else ""
+        unexplained = Fault(
+            places[0],
+            f"{failure.error}: {headline(failure).rstrip('.')}{values}. The cause is not known",
+            "its gradient fails" if failure.in_backward else "fails here",
+            [note(failure.stack, "backward() fails here"), *related],
             list(_common_fixes(context, failure)) if failure.stack and not failure.in_backward else [],
             symptom(failure),
         )
-
-
-def _number_in_list(context: Context, failure: Failure) -> Site | None:
-    """Where a Python number is appended to a list that an op needs to hold tensors."""
-    if not failure.stack or not ErrorText.OTHER_THAN_A_TENSOR.found_in(failure.message):
-        return None
-    site = context.site(failure.stack[0])
-    scope = site.file.function_of(site.node) or site.file.tree
-    for given in site.node.args[:1] if isinstance(site.node, ast.Call) else ():
-        appends = (
-            call
-            for call in calls(scope, "append")
-            if any(same(own, given) for own in owners(call.func, "append"))
-        )
-        for item in (item for call in appends for item in call.args):
-            for value in (item.body, item.orelse) if isinstance(item, ast.IfExp) else (item,):
-                if isinstance(value, ast.Constant) and isinstance(value.value, int | float):
-                    return site.to(value)
-    return None
+        yield explained(context, failure, trails, unexplained)
 
 
 def _common_fixes(context: Context, failure: Failure) -> Iterator[Fix | None]:
     """Edits that often fix a failing call. Only those that a re-trace confirms are shown."""
     site, call = context.site(failure.stack[0]), failure.call
     if isinstance(site.node, ast.Assign) and ErrorText.NOT_A_PARAMETER.found_in(failure.message):
-        yield _wrapped(site.to(site.node.value), "torch.nn.Parameter")
+        yield wrapped(site.to(site.node.value), "torch.nn.Parameter")
     if not isinstance(site.node, ast.Call):
         return
     for flag in ErrorText.SUGGESTED_FLAG.findall(failure.message)[:2]:
@@ -102,7 +88,7 @@ def _common_fixes(context: Context, failure: Failure) -> Iterator[Fix | None]:
             for item in given
             if not context.values_at(item.span) and not isinstance(item.node, ast.Constant)
         )
-        yield from (_wrapped(item, "torch.as_tensor") for item in plain)
+        yield from (wrapped(item, "torch.as_tensor") for item in plain)
     if call and call.op == "LSTM" and (state := call.operand("1", "hx")):
         if used := context.expression_for(state, failure.stack):
             zeros, imports = spell(site, "torch.zeros_like")
@@ -120,9 +106,3 @@ def _conversions(site: Site, data: Site, call: Node) -> Iterator[Fix | None]:
         yield edits.fix("cast", "convert the array to float32", change, subject="data")
     elif numpy_dtype(call):
         yield edits.fix("copy", "copy the array", edits.append(data, ".copy()"))
-
-
-def _wrapped(site: Site, function: str) -> Fix | None:
-    name, imports = spell(site, function)
-    title = f"wrap {site.quoted('it')} in `{name}`"
-    return edits.fix("cast", title, edits.wrap(site, f"{name}(", ")"), imports, subject=site.quoted(""))

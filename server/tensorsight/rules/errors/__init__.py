@@ -1,0 +1,1 @@
+"""Exceptions that no more specific rule explains."""

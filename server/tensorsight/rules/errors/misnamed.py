@@ -1,0 +1,177 @@
+"""Explains a name that is not there: a variable, an attribute, a key, or a parameter in a call."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import re
+import sys
+from collections.abc import Iterable, Iterator
+
+from tensorsight.core.evidence import Failure, Lookup
+from tensorsight.core.findings import Fix, Related
+from tensorsight.core.source import Edit
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.errors.trails import Trail
+from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.imports import spell
+from tensorsight.rules.queries import bindings, origins
+from tensorsight.rules.queries.syntax import is_name, member_of
+from tensorsight.rules.rule import Fault
+from tensorsight.rules.wording import headline
+from tensorsight.static.syntax.tree import Function
+
+_LIKENESS = 0.75
+_USUAL_IMPORTS = {
+    "torch": "import torch",
+    "nn": "from torch import nn",
+    "F": "import torch.nn.functional as F",
+    "np": "import numpy as np",
+}
+
+
+def misnamed(context: Context, failure: Failure, trails: list[Trail]) -> Iterator[Fault]:
+    lookup = failure.lookup
+    if lookup is None:
+        return
+    site, message = context.site(failure.stack[0]), f"{failure.error}: {headline(failure)}"
+    meant = closest(lookup.name, lookup.known)
+    if lookup.kind in ("argument", "arguments"):
+        fixes = list(passed_by_name(site, lookup.name)) if lookup.kind == "argument" else []
+        yield Fault(site.span, message, "called here", (), fixes, failure=failure)
+        return
+    use = next((site.to(node) for node in ast.walk(site.node) if _name_at(node) == lookup.name), None)
+    in_file = _in_settings(context, failure, lookup, meant, use)
+    if in_file:
+        yield in_file
+    if use:
+        made = [Related(trail.span, f"{trail.clue.value.describe()} is made here") for trail in trails[:1]]
+        yield Fault(
+            use.span, message, "no such name", made, list(_corrections(use, lookup, meant)), failure=failure
+        )
+    elif lookup.kind == "keyword":
+        yield from _in_spread(context, failure, site, lookup, meant)
+
+
+def closest(name: str, known: Iterable[str]) -> str | None:
+    """Names that differ only in a number, as `fc2` and `fc3` do, are two things and no slip."""
+    by_letters = {_letters(item): item for item in known if _digits(item) == _digits(name) and item != name}
+    found = difflib.get_close_matches(_letters(name), by_letters, 1, _LIKENESS)
+    return by_letters[found[0]] if found else None
+
+
+def passed_by_name(call: Site, name: str) -> Iterator[Fix | None]:
+    """Where the caller has a variable, or an attribute, of the parameter's own name."""
+    scopes = [item for item in call.file.ancestors(call.node) if isinstance(item, Function)]
+    cls, found = call.file.class_of(call.node), []
+    for scope in (*scopes, call.file.tree):
+        is_parameter = isinstance(scope, Function) and bindings.parameter_of(scope, name)
+        bound = bindings.variable_bindings(call, name, scope)
+        if is_parameter or any(item.target.span < call.statement.span for item in bound):
+            found.append(name)
+    for node in bindings.mentions_in(call.file, name):
+        if (
+            isinstance(node, ast.Attribute)
+            and is_name(node.value, "self")
+            and call.file.class_of(node) is cls
+        ):
+            found.append(f"self.{name}")
+    for text in found[:1]:
+        yield edits.fix(
+            "set_keyword", f"pass `{text}`", edits.set_keyword(call, name, text), subject=f"{name}="
+        )
+
+
+def _in_settings(
+    context: Context, failure: Failure, lookup: Lookup, meant: str | None, use: Site | None
+) -> Fault | None:
+    """Of the code's spelling and the config file's, the file's is wrong unless the code uses that one too."""
+    if lookup.kind == "keyword" and use is None:
+        wrong, right = lookup.name, meant
+    elif lookup.kind in ("key", "attribute") and meant and use and not _is_read(context, use, meant):
+        wrong, right = meant, lookup.name
+    else:
+        return None
+    files = map(context.workspace.file, context.trace.configs if context.trace else ())
+    tables = ((file, node) for file in files for node in bindings.mentions_in(file, wrong))
+    keys = [
+        Site(file, key)
+        for file, node in tables
+        for key in getattr(node, "keys", ())
+        if _name_at(key) == wrong
+    ]
+    if len(keys) != 1:
+        return None
+    key = keys[0]
+    message = (
+        f"the program has no use for the key `{wrong}`, which leads to {failure.error}: {headline(failure)}"
+    )
+    return Fault(
+        key.span, message, "", (), [_respelled(key, wrong, right) if right else None], failure=failure
+    )
+
+
+def _in_spread(
+    context: Context, failure: Failure, call: Site, lookup: Lookup, meant: str | None
+) -> Iterator[Fault]:
+    """The keyword came in a dict, as in `Net(**options)`."""
+    spread = (call.to(item.value) for item in getattr(call.node, "keywords", ()) if not item.arg)
+    hops = (hop for item in spread for hop in origins.chain(context, item, failure.stack[1:]))
+    keys = (
+        hop.site.to(node) for hop in hops for node in ast.walk(hop.site.node) if _name_at(node) == lookup.name
+    )
+    key = next(keys, None)
+    fixes = list(_corrections(key, lookup, meant)) if key else []
+    message = f"{failure.error}: {headline(failure)}"
+    yield Fault((key or call).span, message, "no such parameter", (), fixes, failure=failure)
+
+
+def _is_read(context: Context, near: Site, name: str) -> bool:
+    paths = context.trace.sources if context.trace else [near.file.path]
+    trees = (
+        context.workspace.file(path).tree for path in paths if name in context.workspace.source(path).text
+    )
+    return any(member_of(node) == name for tree in trees for node in ast.walk(tree))
+
+
+def _corrections(use: Site, lookup: Lookup, meant: str | None) -> Iterator[Fix | None]:
+    if lookup.kind == "variable":
+        yield from _definitions(use, lookup.name)
+    if meant:
+        yield _respelled(use, lookup.name, meant)
+
+
+def _definitions(use: Site, name: str) -> Iterator[Fix | None]:
+    cls = use.file.class_of(use.node)
+    stores = (
+        node for node in bindings.mentions_in(use.file, name) if isinstance(node, ast.Attribute | Function)
+    )
+    if cls and any(use.file.class_of(node) is cls for node in stores):
+        yield edits.fix("rewrite", f"use `self.{name}`", edits.replace(use, f"self.{name}"), subject=name)
+    if name in sys.stdlib_module_names or name == "torch":
+        yield edits.fix("insert_statement", f"import `{name}`", spell(use, name)[1], subject=name)
+    elif (line := _USUAL_IMPORTS.get(name)) and use.file.scopes.imports:
+        added = edits.insert_after(use.to(use.file.scopes.imports[0]), line)
+        yield edits.fix("insert_statement", f"add `{line}`", added, subject=name)
+
+
+def _respelled(site: Site, wrong: str, right: str) -> Fix | None:
+    source, (start, _) = site.file.source, site.file.source.offsets_of(site.span)
+    at = site.text.rfind(wrong) if isinstance(site.node, ast.Attribute) else site.text.find(wrong)
+    change = [Edit(source.span_of(start + at, start + at + len(wrong)), right)] if at >= 0 else None
+    return edits.fix("rewrite", f"write `{right}` for `{wrong}`", change, subject=wrong)
+
+
+def _name_at(node: ast.AST) -> object:
+    match node:
+        case ast.Name(id=name) | ast.Attribute(attr=name) | ast.keyword(arg=name) | ast.Constant(value=name):
+            return name
+    return None
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[_-]", "", name.lower())
+
+
+def _digits(name: str) -> list[str]:
+    return re.findall(r"\d+", name)

@@ -1,0 +1,330 @@
+"""Follows a value that is not a tensor through the source, back to where it is written down or made.
+
+Syntax proposes each step, and the values that the run saw choose among the proposals.
+"""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from tensorsight.core.evidence import Layer, Stack
+from tensorsight.core.glimpses import Glimpse
+from tensorsight.core.ops import family
+from tensorsight.rules.context import Context, Site
+from tensorsight.rules.queries import bindings, sightings
+from tensorsight.rules.queries.bindings import Binding
+from tensorsight.rules.queries.functions import returns_of
+from tensorsight.rules.queries.names import has_word
+from tensorsight.rules.queries.settings import setting_for
+from tensorsight.rules.queries.syntax import is_name, member_of, path_of
+from tensorsight.static.syntax.tree import Function, argument, called_name
+
+_LONGEST_CHAIN = 16
+_DEEPEST_NESTING = 3
+_SETTINGS_WORDS = set(family("dict edict namespace config configuration arg argument param hparam"))
+_PASSING_ON = family("int float str bool min max abs round copy deepcopy cast")
+_READING_A_MEMBER = family("get pop getattr")
+_NONE = Glimpse.of_literal(None)
+
+
+class Hop(NamedTuple):
+    """An expression that holds the value. `callers` is the stack outside its function.
+
+    `relayed` means that it only names a parameter or an attribute that was set from one.
+    `default_of` names the parameter that it is the default of, which the first caller left out.
+    `flag` is set where the command line gave the value. A hop at a statement ends a function with no `return`.
+    """
+
+    site: Site
+    callers: Stack
+    relayed: bool = False
+    default_of: str | None = None
+    flag: str | None = None
+
+
+def chain(
+    context: Context, site: Site, callers: Stack, layer: Layer | None = None, value: Glimpse | None = None
+) -> list[Hop]:
+    """The expressions that a value passed through, from its use back to its origin."""
+    values = frozenset([value] if value else sightings.seen_at(context, site))
+    return _Follower(context, values, layer, _DEEPEST_NESTING).chain(Hop(site, callers))
+
+
+def chain_inside(context: Context, site: Site, callers: Stack, value: Glimpse) -> list[Hop]:
+    """As `chain`, for a value that is in a container, or among the arguments of a call. It may be empty."""
+    follower = _Follower(context, frozenset([value]), None, _DEEPEST_NESTING + 1)
+    found = follower.inside(Hop(site, callers))
+    return follower.chain(found) if found else []
+
+
+def chain_by_name(context: Context, near: Site, name: str, value: Glimpse) -> list[Hop]:
+    """As `chain`, for a value that reached a library under this name by a way that was not seen."""
+    follower = _Follower(context, frozenset([value]), None, _DEEPEST_NESTING)
+    found = follower.configured(near, [name])
+    return follower.chain(found) if found else []
+
+
+def chosen_at(hops: list[Hop]) -> Hop:
+    """Where the value was picked for this use, past any function that only passes it on."""
+    return next(hop for hop in hops if not hop.relayed)
+
+
+@dataclass
+class _Follower:
+    """`values` are those that it may be following. With none, it takes only steps that leave no choice."""
+
+    context: Context
+    values: frozenset[Glimpse]
+    layer: Layer | None
+    nesting: int
+
+    def chain(self, start: Hop) -> list[Hop]:
+        hops = [start]
+        while len(hops) < _LONGEST_CHAIN and not hops[-1].flag and (step := self._previous(hops[-1])):
+            source, relayed = step
+            if any(hop.site == source.site and hop.callers == source.callers for hop in hops):
+                break
+            hops[-1] = hops[-1]._replace(relayed=relayed)
+            hops.append(source)
+        return hops
+
+    def inside(self, container: Hop) -> Hop | None:
+        """The part of a container that holds the value."""
+        hops = self._container_chain(container)
+        parts = [Hop(part, hop.callers) for hop in hops for part in bindings.parts_of(hop.site)]
+        if holding := [part for part in parts if self._holds(part.site)]:
+            # Of two equal numbers, either may be meant.
+            is_ambiguous = holding[1:] and any(value.kind == "int" for value in self.values)
+            return None if is_ambiguous else holding[0]
+        deeper = replace(self, nesting=self.nesting - 1)
+        containers = (part for part in parts if self._may_be_container(part.site))
+        return next(filter(None, map(deeper.inside, containers)), None) if self.values else None
+
+    def configured(self, site: Site, names: list[str]) -> Hop | None:
+        """The one setting, option, field, key or constant of this name and value."""
+        for value in self.values if self.context.trace else ():
+            if value.is_plain and (setting := setting_for(self.context, names, value.plain)):
+                return Hop(setting.site, (), flag=setting.flag)
+        found = [
+            written
+            for item in bindings.mentions(self.context, site, names[-1])
+            if (written := _written_setting(item, names[-1], item.file.path != site.file.path))
+            if not self.values or self._holds(written)
+        ]
+        found = [item for item in found if item.file.path == found[0].file.path]
+        return Hop(found[0], ()) if len(found) == 1 else None
+
+    def _previous(self, hop: Hop) -> tuple[Hop, bool] | None:
+        site, source = hop.site, None
+        match site.node:
+            case ast.Name(id=name, ctx=ast.Load()):
+                return self._of_variable(hop, name)
+            case ast.Attribute(ctx=ast.Load()) | ast.Subscript(ctx=ast.Load()) if name := member_of(
+                site.node
+            ):
+                return self._of_member(hop, site.node.value, name)
+            case ast.Subscript(value=container, ctx=ast.Load()):
+                source = self.inside(Hop(site.to(container), hop.callers))
+            case ast.IfExp(body=first, orelse=second) | ast.BoolOp(values=[first, *_, second]):
+                source = self._one_holding(hop, [first, second])
+            case ast.Call(func=callee, args=given) if called_name(site.node) in _READING_A_MEMBER and given:
+                owner = getattr(callee, "value", given[0])
+                keys = [item.value for item in given[:2] if isinstance(item, ast.Constant)]
+                found = self._of_member(hop, owner, keys[0]) if keys and isinstance(keys[0], str) else None
+                source = found[0] if found else self._one_holding(hop, given[1:][-1:])
+            case ast.Call(args=given) if called_name(site.node) in _PASSING_ON:
+                source = self._one_holding(hop, given)
+            case ast.Call():
+                source = self._returned(hop)
+        return (source, False) if source else None
+
+    def _of_variable(self, hop: Hop, name: str) -> tuple[Hop, bool] | None:
+        site, file = hop.site, hop.site.file
+        functions = [item for item in file.ancestors(site.node) if isinstance(item, Function)]
+        for scope in (*functions, file.tree):
+            found = bindings.variable_bindings(site, name, scope)
+            if isinstance(scope, Function) and (parameter := bindings.parameter_of(scope, name)):
+                found.append(Binding(site.to(parameter[0]), None))
+            if not found:
+                continue
+            callers = hop.callers if scope in functions[:1] else ()
+            binding = self._latest(site, found)
+            if binding and isinstance(binding.target.node, ast.arg) and isinstance(scope, Function):
+                passed = self._passed(Hop(site, callers), scope, name)
+                return (passed, True) if passed else None
+            return (self._assigned(binding, callers), False) if binding else None
+        imported = self.configured(site, [name]) if name in file.imports else None
+        return (imported, False) if imported else None
+
+    def _of_member(self, hop: Hop, owner: ast.expr, name: str) -> tuple[Hop, bool] | None:
+        site, file = hop.site, hop.site.file
+        if binding := self._latest(site, self._stores(site, site.to(owner), name)):
+            store = binding.target
+            function, cls = store.file.function_of(store.node), store.file.class_of(store.node)
+            is_inside = function is file.function_of(site.node)
+            is_built = function is not None and function.name == "__init__" and cls is not None
+            callers = hop.callers if is_inside else self._construction(cls.name) if cls and is_built else ()
+            return self._assigned(binding, callers), is_inside and is_built
+        for holder in self._container_chain(Hop(site.to(owner), hop.callers)):
+            if (part := bindings.named_part(holder.site, name)) and self._may_hold(part):
+                return Hop(part, holder.callers), False
+        above = (member_of(item) or getattr(item, "id", "") for item in reversed(path_of(owner)))
+        found = self.configured(site, [*filter(None, above), name])
+        return (found, False) if found else None
+
+    def _stores(self, site: Site, owner: Site, name: str) -> list[Binding]:
+        """The assignments to a member of this name that may be this owner's."""
+        context, own_class = self.context, site.file.class_of(site.node)
+        owners = frozenset(sightings.seen_at(context, owner))
+        near, far = [], []
+        for item in bindings.mentions(context, site, name):
+            if isinstance(item.node, ast.Attribute | ast.Subscript) and (found := bindings.binding_of(item)):
+                cls = item.file.class_of(item.node) if is_name(item.node.value, "self") else None
+                if cls and is_name(owner.node, "self"):
+                    (near if cls is own_class else far).append(found)
+                elif (cls and any(value.kind == cls.name for value in owners)) or (
+                    not cls and sightings.holds(context, item.to(item.node.value), owners)
+                ):
+                    near.append(found)
+                elif not cls and is_name(owner.node, "self"):
+                    far.append(found)
+        near = [item for item in near if self._may_hold(item.target)]
+        return near or [item for item in far if self._holds(item.target)]
+
+    def _latest(self, use: Site, found: list[Binding]) -> Binding | None:
+        """The one that last gave the value before it was used."""
+        if len(found) > 1:
+            holding = [item for item in found if self._holds(item.target)]
+            found = [item for item in holding if not (item.value and item.value.span.contains(use.span))]
+        if len(found) < 2:
+            return next(iter(found), None)
+        times = {item: sightings.last_seen(self.context, item.target, self.values) for item in found}
+        now = sightings.last_seen(self.context, use, self.values)
+        earlier = (item for item in found if times[item] < now)
+        return max(earlier, key=times.__getitem__, default=None)
+
+    def _assigned(self, binding: Binding, callers: Stack) -> Hop:
+        source = Hop(binding.value, callers) if binding.value else None
+        return (self.inside(source) if source and binding.unpacks else source) or Hop(binding.target, callers)
+
+    def _passed(self, hop: Hop, function: Function, name: str) -> Hop | None:
+        """The caller's argument for a parameter, or else the parameter's default."""
+        _, position, default = bindings.parameter_of(function, name) or (None, None, None)
+        # A comprehension has a frame of its own before Python 3.12.
+        stack = tuple(span for span in hop.callers if not hop.site.file.span(function).contains(span))
+        calls = [self.context.site(stack[0])] if stack else self._calls_of(hop.site.to(function))
+        calls = [call for call in calls if isinstance(call.node, ast.Call)]
+        given = (call.to(item) for call in calls if (item := argument(call.node, position, name)))  # type: ignore[arg-type]
+        passed = [item for item in given if (self._may_hold(item) if stack else self._holds(item))]
+        if passed:
+            return Hop(passed[0], stack[1:]) if len(passed) == 1 else None
+        for spread in (call.to(item.value) for call in calls for item in call.node.keywords if not item.arg):  # type: ignore[attr-defined]
+            if found := self._of_member(Hop(spread, stack[1:]), spread.node, name):  # type: ignore[arg-type]
+                return found[0]
+            if not self.values:
+                return None
+        # A library may have made the call, as Hydra does from a config file.
+        is_default = default is not None and self._may_hold(hop.site.to(default))
+        is_called_by_name = any(called_name(call.node) == _called_as(hop.site.to(function)) for call in calls)
+        if (
+            self.values
+            and not (is_default and is_called_by_name)
+            and (set_by := self.configured(hop.site, [name]))
+        ):
+            if not is_default or set_by.flag or not set_by.site.file.path.endswith((".py", ".ipynb")):
+                return set_by
+        callers = stack or tuple(call.span for call in calls if len(calls) == 1)
+        return Hop(hop.site.to(default), callers, default_of=name) if default and is_default else None
+
+    def _calls_of(self, function: Site) -> list[Site]:
+        name = _called_as(function)
+        return [
+            item for item in bindings.mentions(self.context, function, name) if called_name(item.node) == name
+        ]
+
+    def _returned(self, hop: Hop) -> Hop | None:
+        """The `return` of the user's function that a call ran. A module is called by another name."""
+        if not self.values:
+            return None
+        name = called_name(hop.site.node) or ""
+        named = self._functions(hop.site, name)
+        is_imported = hop.site.file.qualified(getattr(hop.site.node, "func", hop.site.node)) is not None
+        functions = named or ([] if is_imported else self._functions(hop.site, "forward", "__call__"))
+        callers = (hop.site.span, *hop.callers)
+        found = [item for function in functions for item in self._results(function, is_named=bool(named))]
+        now = sightings.last_seen(self.context, hop.site, self.values)
+        direct = [
+            item
+            for item in found
+            if sightings.last_seen(self.context, item, self.values) + 1 == now < math.inf
+        ]
+        unseen = [item for item in found if not self.context.sightings_at(item.span)]
+        best = direct or (found if named and len(found) == 1 else unseen)
+        return Hop(best[0], callers) if len(best) == 1 else None
+
+    def _functions(self, near: Site, *names: str) -> list[Site]:
+        found = (item for name in names for item in bindings.mentions(self.context, near, name))
+        entered = self.context.trace.entered if self.context.trace else None
+        return [
+            item
+            for item in found
+            if isinstance(item.node, Function)
+            if entered is None or item.file.source.line_span(item.node.lineno) in entered
+        ]
+
+    def _results(self, function: Site, is_named: bool) -> Iterator[Site]:
+        assert isinstance(function.node, Function)
+        for item in map(function.to, returns_of(function.node)):
+            if self._holds(item) and (is_named or not any(value.kind == "int" for value in self.values)):
+                yield item
+        last = function.node.body[-1]
+        if _NONE in self.values and not isinstance(last, ast.Return | ast.Raise):
+            if is_named or not returns_of(function.node):
+                yield function.to(last)
+
+    def _container_chain(self, container: Hop) -> list[Hop]:
+        if not self.nesting:
+            return []
+        values = frozenset(sightings.seen_at(self.context, container.site))
+        return replace(self, values=values, nesting=self.nesting - 1).chain(container)
+
+    def _may_be_container(self, site: Site) -> bool:
+        seen = sightings.seen_at(self.context, site)
+        return not self.context.values_at(site.span) and not any(value.is_plain for value in seen)
+
+    def _one_holding(self, hop: Hop, nodes: Iterable[ast.expr]) -> Hop | None:
+        holding = [site for site in map(hop.site.to, nodes) if self._holds(site)]
+        return Hop(holding[0], hop.callers) if len(holding) == 1 else None
+
+    def _construction(self, kind: str) -> Stack:
+        candidates = [self.layer, *self.context.evidence.layers]
+        return next((item.stack for item in candidates if item and item.kind == kind), ())
+
+    def _holds(self, site: Site) -> bool:
+        return sightings.holds(self.context, site, self.values)
+
+    def _may_hold(self, site: Site) -> bool:
+        return sightings.may_hold(self.context, site, self.values)
+
+
+def _called_as(function: Site) -> str:
+    name, cls = getattr(function.node, "name", ""), function.file.class_of(function.node)
+    return cls.name if cls and name == "__init__" else name
+
+
+def _written_setting(item: Site, name: str, with_globals: bool) -> Site | None:
+    node, parent = item.node, item.file.parent(item.node)
+    if isinstance(node, ast.Name):
+        scope = bindings.scope_of(item)
+        is_setting = isinstance(scope, ast.ClassDef) or (with_globals and scope is item.file.tree)
+        binding = bindings.binding_of(item) if is_setting else None
+        return binding.value if binding and not binding.unpacks else None
+    if isinstance(node, ast.keyword) and has_word([called_name(parent)], _SETTINGS_WORDS):
+        return item.to(node.value) if sightings.literal(node.value) and name != "default" else None
+    if called_name(node) == "add_argument":
+        return bindings.named_part(item, "default")
+    return bindings.named_part(item, name) if isinstance(node, ast.Dict) else None
