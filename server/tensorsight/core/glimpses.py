@@ -43,7 +43,8 @@ class Glimpse(NamedTuple):
         if self.keys:
             more = ", …" if self.keys[_KEYS_SHOWN:] else ""
             return f"a dict of {', '.join(self.keys[:_KEYS_SHOWN])}{more}"
-        return f"{'an' if self.kind[:1].lower() in 'aeiou' else 'a'} {self.kind}"
+        kind = "array" if self.kind == "ndarray" else self.kind
+        return f"{'an' if kind[:1].lower() in 'aeiou' else 'a'} {kind}"
 
 
 class Sighting(NamedTuple):

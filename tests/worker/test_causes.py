@@ -1,0 +1,404 @@
+"""Any exception is followed back to the line that made the wrong value, and gets a fix that works."""
+
+from textwrap import dedent
+
+import pytest
+
+from tests.worker.test_standins import needs
+
+# Each has the program, words of its finding, and what its verified fix writes.
+FOLLOWED = {
+    "a string through a dataclass": (
+        """
+        from dataclasses import dataclass
+        @dataclass
+        class Options:
+            width: int = 4
+            rate: float = "0.01"  # <- torch-error
+        def optimizer_for(model, options):
+            return torch.optim.SGD(model.parameters(), lr=options.rate)
+        optimizer_for(nn.Linear(2, 2), Options(width=2))
+        """,
+        "`options.rate` is the string '0.01'",
+        "rate: float = 0.01",
+    ),
+    "a string through arguments and an attribute": (
+        """
+        class Scale(nn.Module):
+            def __init__(self, name, factor):
+                super().__init__()
+                self.factor = factor
+            def forward(self, x):
+                return x * (1 / self.factor)
+        def build(**options):
+            return nn.Sequential(Scale("first", 2), Scale("second", options["factor"]))
+        model = build(factor="4")  # <- uncaught-error
+        model(torch.ones(2))
+        """,
+        "`self.factor` is the string '4'",
+        "factor=4)",
+    ),
+    "a number among tensors": (
+        """
+        def penalty(x, is_on):
+            total = 0.0  # <- torch-error
+            if is_on:
+                total = x.abs().sum()
+            return total
+        terms = []
+        for is_on in (True, False):
+            terms.append(penalty(torch.ones(2), is_on))
+        torch.stack(terms)
+        """,
+        "`total` is 0.0",
+        "torch.as_tensor(0.0)",
+    ),
+    "a float for a size": (
+        """
+        width = 16 / 4  # <- torch-error
+        sizes = {"hidden": width}
+        nn.Linear(sizes["hidden"], 2)
+        """,
+        "is 4.0",
+        "16 // 4",
+    ),
+    "a forward with no return": (
+        """
+        class Block(nn.Module):
+            def forward(self, x):
+                x = x.relu()  # <- uncaught-error
+        block = Block()
+        features = block(torch.ones(2))
+        features.sum()
+        """,
+        "`forward` ends without a `return`",
+        "return x",
+    ),
+    "an optional argument that the caller has": (
+        """
+        def pool(x, mask=None):
+            return (x * mask.unsqueeze(-1)).sum(1)
+        mask = torch.ones(2, 3)
+        pooled = pool(torch.ones(2, 3, 4))  # <- uncaught-error
+        """,
+        "`mask` is not passed, so it is None",
+        "mask=mask",
+    ),
+    "a required argument that the caller has": (
+        """
+        class Pool(nn.Module):
+            def forward(self, x, lengths):
+                return x.sum(1) / lengths
+        lengths = torch.ones(2)
+        Pool()(torch.ones(2, 3))  # <- torch-error
+        """,
+        "missing 1 required positional argument",
+        "lengths=lengths",
+    ),
+    "an array for a tensor": (
+        """
+        def load():
+            return np.ones((2, 3), "float32"), 0  # <- uncaught-error
+        features, label = load()
+        features.unsqueeze(0)
+        """,
+        "`features` is an array",
+        "torch.as_tensor(np.ones",
+    ),
+    "a key": (
+        """
+        batch = {"image": torch.ones(2), "labels": torch.ones(2)}
+        batch["label"].sum()  # <- uncaught-error
+        """,
+        "KeyError: 'label'",
+        'batch["labels"].sum()',
+    ),
+    "a key that is passed in": (
+        """
+        ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU}
+        def block(activation):
+            return ACTIVATIONS[activation]()
+        block("GELU")(torch.ones(2))  # <- uncaught-error
+        """,
+        "`activation` is the string 'GELU'",
+        'block("gelu")',
+    ),
+    "a word that the program's own check refuses": (
+        """
+        class Pool(nn.Module):
+            def __init__(self, kind):
+                super().__init__()
+                if kind not in ("mean", "first"):
+                    raise ValueError("unknown pooling")
+        settings = dict(kind="means")  # <- uncaught-error
+        Pool(**settings).eval()
+        torch.ones(1)
+        """,
+        "`kind` is the string 'means'",
+        'kind="mean"',
+    ),
+    "an attribute": (
+        """
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.drop_out = nn.Dropout()
+            def forward(self, x):
+                return self.dropout(x)  # <- torch-error
+        Net()(torch.ones(2))
+        """,
+        "no attribute 'dropout'",
+        "self.drop_out(x)",
+    ),
+    "a keyword": (
+        """
+        options = {"weightdecay": 0.1}  # <- uncaught-error
+        torch.optim.SGD(nn.Linear(2, 2).parameters(), lr=0.1, **options)
+        """,
+        "unexpected keyword",
+        '"weight_decay": 0.1',
+    ),
+    "a variable that is an attribute": (
+        """
+        class Net(nn.Module):
+            def __init__(self, heads):
+                super().__init__()
+                self.heads = heads
+            def forward(self, x):
+                return x.view(heads, -1)  # <- uncaught-error
+        Net(2)(torch.ones(4))
+        """,
+        "NameError",
+        "x.view(self.heads",
+    ),
+    "a dtype that the program's own check refuses": (
+        """
+        def normalise(images):
+            assert images.is_floating_point(), "needs float images"
+            return images - 0.5
+        images = torch.zeros(2, 3, dtype=torch.int64)  # <- uncaught-error
+        normalise(images.flatten())
+        """,
+        "is int64[6]",
+        "dtype=torch.float32",
+    ),
+}
+
+LIBRARY = """
+import torch
+class Meter:
+    def __init__(self, name, classes=10, reduce="mean"):
+        self._classes, self.reduce = classes, reduce
+    def update(self, scores, *, strict=True):
+        return self._check(scores.float(), self._classes)
+    def _check(self, scores, count):
+        width = scores.shape[1]
+        if width != count:
+            raise ValueError(f"got {width} scores for {count} classes")
+        if self.reduce not in ("mean", "total"):
+            raise ValueError("cannot reduce so")
+def solve(matrix, steps):
+    raise RuntimeError("it did not converge")
+def start():
+    if torch.cuda.device_count() < 8:
+        raise RuntimeError("too few")
+"""
+THROUGH_A_LIBRARY = {
+    "an argument of its constructor": (
+        """
+        CLASSES = 5  # <- uncaught-error
+        meter = meters.Meter("top", CLASSES)
+        meter.update(torch.ones(2, 3))
+        """,
+        "`CLASSES` is 5",
+        "CLASSES = 3",
+    ),
+    "a default that was never passed": (
+        """
+        meter = meters.Meter("top")  # <- uncaught-error
+        meter.update(torch.ones(2, 3))
+        """,
+        "`classes` is not passed, so it is 10",
+        "classes=3",
+    ),
+    "a word": (
+        """
+        meter = meters.Meter("top", 3, reduce="totals")  # <- uncaught-error
+        meter.update(torch.ones(2, 3))
+        """,
+        "the string 'totals'",
+        'reduce="total"',
+    ),
+}
+
+NOT_THE_PROGRAMS_FAULT = {
+    "a variable of the environment": "import os; int(os.environ['NO_SUCH_RANK'])",
+    "one that is read softly": "import os; rank = os.getenv('NO_SUCH_RANK')\nint(rank)",
+    "an argument": "import sys; print(sys.argv[1])",
+    "an option": """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--name")
+        parser.parse_args().name.upper()
+    """,
+    "an option that is checked": """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--train", action="store_true")
+        args = parser.parse_args()
+        assert args.train, "nothing to do"
+    """,
+    "a file": "import os; assert os.path.exists('weights.pt')",
+    "the number of GPUs": "meters.start()",
+    "a None that a skipped iteration would replace": """
+        model, best = nn.Linear(2, 2), None
+        for step in range(10**7):
+            model(torch.ones(2)).sum().backward()
+            if step > 10**6 and step < 10**6 + 9:
+                best = model.state_dict()
+        best.keys()
+    """,
+}
+
+
+@pytest.fixture
+def library(bench):
+    bench.write(LIBRARY, "site-packages/meters.py", prelude="")
+    return lambda code: f"import sys; sys.path.append('site-packages'); import meters\n{dedent(code)}"
+
+
+def assert_followed(bench, code, words, written):
+    (finding,) = bench.traced(code)
+    assert words in finding.message
+    assert "not known" not in finding.message
+    assert finding.fixes[0].verified
+    assert written in bench.fixed(finding)
+    return finding
+
+
+@pytest.mark.parametrize("name", FOLLOWED)
+def test_value_is_followed(bench, name):
+    assert_followed(bench, *FOLLOWED[name])
+
+
+@pytest.mark.parametrize("name", THROUGH_A_LIBRARY)
+def test_value_is_followed_out_of_a_library(bench, library, name):
+    code, *expected = THROUGH_A_LIBRARY[name]
+    finding = assert_followed(bench, library(code), *expected)
+    assert finding.related[0].role == "failure"
+
+
+def test_unknown_cause_is_called_so(bench, library):
+    code = """
+        matrix, steps = torch.ones(2, 2), 30
+        meters.solve(matrix, steps)  # <- uncaught-error
+    """
+    (finding,) = bench.traced(library(code))
+    assert "`matrix` is float32[2, 2] · cpu" in finding.message
+    assert "`steps` is 30" in finding.message
+    assert finding.message.endswith("The cause is not known")
+    assert not finding.fixes
+
+
+def test_optional_none_is_blamed_where_it_is_used(bench):
+    code = """
+        def pool(x, mask=None):
+            return x * mask.float()  # <- uncaught-error
+        pool(torch.ones(2))
+    """
+    (finding,) = bench.traced(code)
+    assert any("`mask`, None, comes from here" in item.message for item in finding.related)
+
+
+def test_another_layer_is_no_spelling_of_a_missing_one(bench):
+    code = """
+        model = nn.Module()
+        model.layer1 = nn.ReLU()
+        model.layer2(torch.ones(2))  # <- torch-error
+    """
+    (finding,) = bench.traced(code)
+    assert not finding.fixes
+
+
+@pytest.mark.parametrize("name", NOT_THE_PROGRAMS_FAULT)
+def test_no_finding_for_what_the_trace_lacks(bench, library, name):
+    report = bench.trace(library("torch.ones(2)\n" + dedent(NOT_THE_PROGRAMS_FAULT[name])))
+    assert report.trace.status == "partial"
+    assert [item.message for item in report.findings if item.severity == "error"] == []
+
+
+def test_slip_after_a_loop_that_was_cut(bench):
+    code = """
+        model = nn.Linear(2, 2)
+        for step in range(10**7):
+            model(torch.ones(2)).sum().backward()
+        modell.eval()  # <- uncaught-error
+    """
+    assert_followed(bench, code, "NameError", "model.eval()")
+
+
+def test_slip_in_a_class_with_guessed_inputs(bench):
+    code = """
+        class Net(nn.Module):
+            def __init__(self, width):
+                super().__init__()
+                self.head = nn.Linear(width, 2)
+            def forward(self, x):
+                return self.head(x) * math.pi  # <- uncaught-error
+    """
+    (finding,) = bench.traced(code, "Net")
+    assert "import math" in bench.fixed(finding)
+
+
+def test_string_from_a_flag(bench):
+    code = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--lr", default=0.1)  # <- torch-error
+        torch.optim.SGD(nn.Linear(2, 2).parameters(), lr=parser.parse_args().lr)
+    """
+    (finding,) = bench.traced(code, arguments=["--lr", "0.5"])
+    assert "`--lr 0.5` on the command line" in finding.message
+    assert finding.fixes[0].verified
+    assert "type=float" in bench.fixed(finding)
+
+
+@pytest.mark.parametrize(
+    ("text", "fixed"), [('{"rate": "0.5"}', '{"rate": 0.5}'), ('{"rates": 0.5}', '{"rate": 0.5}')]
+)
+def test_key_of_a_config_file(bench, text, fixed):
+    bench.write(text, "run.json", prelude="")
+    code = """
+        import json
+        options = json.load(open("run.json"))
+        torch.optim.SGD(nn.Linear(2, 2).parameters(), lr=options["rate"])
+    """
+    (finding,) = (item for item in bench.trace(code).findings if item.severity == "error")
+    assert finding.span.path.endswith("run.json")
+    assert finding.fixes[0].verified
+    assert bench.fixed(finding) == fixed
+
+
+@needs("torchvision")
+@pytest.mark.parametrize(
+    ("steps", "sample", "rule", "written"),
+    [
+        ("T.CenterCrop(2)", "Image.new('L', (4, 4))", "uneven-samples", "[T.CenterCrop(2), T.ToTensor()]"),
+        ("T.ToTensor(), T.CenterCrop(2)", "torch.ones(1, 4, 4)", "uncaught-error", "[T.CenterCrop(2)]"),
+    ],
+)
+def test_pipeline_converts_once(bench, steps, sample, rule, written):
+    code = f"""
+        import torchvision.transforms as T
+        from PIL import Image
+        class Pictures(Dataset):
+            def __init__(self, prepare):
+                self.prepare = prepare
+            def __len__(self):
+                return 12
+            def __getitem__(self, at):
+                return self.prepare({sample}), at
+        prepare = T.Compose([{steps}])  # <- {rule}
+        list(DataLoader(Pictures(prepare), batch_size=12))
+    """
+    assert_followed(bench, code, "TypeError", written)
