@@ -139,7 +139,7 @@ async def test_changes_on_disk_are_watched_and_followed(editor):
     assert await editor.diagnostics("train.py") == []
     (registration,) = editor.registrations
     patterns = [watcher["globPattern"] for watcher in registration.register_options["watchers"]]
-    assert patterns == ["**/*.py", "**/pyproject.toml"]
+    assert patterns == ["**/*.py", "**/*.yaml", "**/*.yml", "**/*.json", "**/*.toml"]
 
     editor.change_on_disk("data.py", DATA.format("float64"))
     await until(lambda: editor.rules("data.py") == ["dtype-mismatch"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from tensorsight.core.files import config_language
 from tensorsight.core.lexing import skeleton
 from tensorsight.core.source import Source, Span
 
@@ -42,7 +43,7 @@ def directives(source: Source) -> list[Directive]:
     if "tensorsight:" not in source.text:
         return []
     found, first_line = [], 1
-    for line, bare in enumerate(skeleton(source.code), start=1):
+    for line, bare in enumerate(_skeleton(source), start=1):
         if bare.endswith("#"):
             start = len(bare) - 1
             for match in _DIRECTIVE.finditer(source.line(line)[start:]):
@@ -71,7 +72,14 @@ def ignored_names(directive: Directive) -> list[Name] | None:
 
 def line_for_comment(source: Source, line: int) -> int:
     """The first line from this one on that can end in a comment."""
-    lines = skeleton(source.code)
+    lines = _skeleton(source)
     while line <= len(lines) and lines[line - 1].endswith("\\"):
         line += 1
     return line
+
+
+def _skeleton(source: Source) -> list[str]:
+    if config_language(source.path) != "yaml":
+        return skeleton(source.code)
+    # A quote or a backslash inside a plain value means nothing to YAML.
+    return skeleton(re.sub(r"""(?<=\w)['"](?=\w)|\\(?=[\r\n])""", "_", source.text))

@@ -18,10 +18,13 @@ from tensorsight.core.source import Source
 MAX_SOURCE_BYTES = 2 * 2**20
 # Outputs make a notebook large without making its code long.
 MAX_NOTEBOOK_BYTES = 100 * 2**20
+# A larger file is data.
+MAX_CONFIG_BYTES = 128 * 2**10
+CONFIG_LANGUAGES = {".yaml": "yaml", ".yml": "yaml", ".json": "json", ".toml": "toml"}
 
 
 class UnreadableSource(Exception):
-    """A file cannot be used as Python source. The message says why, without the path."""
+    """A file cannot be used as source. The message says why, without the path."""
 
 
 class UnwritableSource(Exception):
@@ -29,16 +32,16 @@ class UnwritableSource(Exception):
 
 
 def read_source(path: str) -> Source:
-    return _source_in(path, _read_bytes(path))
+    return source_in(path, _read_bytes(path))
 
 
 def file_contents(before: Source, after: Source) -> tuple[bytes, bytes]:
     """A file's bytes as they are, and as they would be with new text. It must still hold `before`."""
     try:
         old = _read_bytes(before.path)
-        if _source_in(before.path, old) != before:
+        if source_in(before.path, old) != before:
             raise UnwritableSource("it has changed since it was read")
-        encoding = json.detect_encoding(old) if is_notebook(before.path) else _encoding_of(old)
+        encoding = encoding_of(before.path, old)
         text = old.decode(encoding)
         if text.encode(encoding) != old:
             raise UnwritableSource(f"saving it as {encoding} would change other lines")
@@ -62,6 +65,18 @@ def write_source(before: Source, after: Source) -> None:
 
 def is_notebook(path: str) -> bool:
     return path.lower().endswith(".ipynb")
+
+
+def config_language(path: str) -> str | None:
+    return CONFIG_LANGUAGES.get(os.path.splitext(path)[1].lower())
+
+
+def is_config(path: str) -> bool:
+    return config_language(path) is not None
+
+
+def encoding_of(path: str, data: bytes) -> str:
+    return json.detect_encoding(data) if is_notebook(path) or is_config(path) else _declared_encoding(data)
 
 
 def _read_bytes(path: str) -> bytes:
@@ -95,20 +110,25 @@ def replace_file(target: Path, data: bytes) -> None:
         Path(temporary).unlink(missing_ok=True)
 
 
-def _source_in(path: str, data: bytes) -> Source:
+def source_in(path: str, data: bytes) -> Source:
     if is_notebook(path):
         return Source.from_cells(path, *_code_cells(data))
+    if is_config(path):
+        try:
+            return Source(path, data.decode(encoding_of(path, data)))
+        except UnicodeError as error:
+            raise UnreadableSource(f"not valid Unicode ({error})") from error
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise UnreadableSource("saved as UTF-16, which Python cannot run; save it as UTF-8")
     if b"\0" in data:
         raise UnreadableSource("a binary file")
     try:
-        return Source(path, data.decode(_encoding_of(data)))
+        return Source(path, data.decode(_declared_encoding(data)))
     except (SyntaxError, UnicodeError, LookupError) as error:
         raise UnreadableSource(f"not valid UTF-8, and no coding line fits it ({error})") from error
 
 
-def _encoding_of(data: bytes) -> str:
+def _declared_encoding(data: bytes) -> str:
     if data.startswith(codecs.BOM_UTF8):
         return "utf-8-sig"
     # Python allows accents on and before the coding line, and `tokenize` does not.

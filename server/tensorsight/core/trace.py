@@ -128,6 +128,10 @@ class Trace:
     # The releases of Python and torch, the GPUs, the guard, and how much Landlock holds.
     machine: dict[str, str] = field(default_factory=dict)
     sources: dict[FilePath, str] = field(default_factory=dict)
+    # The digest of each of the project's config files that the program read, in that order.
+    configs: dict[FilePath, str] = field(default_factory=dict)
+    # The arguments of each Python process. Those of the one that stopped the trace come last.
+    command_lines: list[tuple[str, ...]] = field(default_factory=list)
     progress: int = 0
     seconds: float = 0
     loops: list[LoopRun] = field(default_factory=list)

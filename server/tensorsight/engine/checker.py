@@ -11,7 +11,7 @@ from tensorsight.core.collector import collector_paused
 from tensorsight.core.crashes import Crash, Crashes
 from tensorsight.core.endings import InternalError, NotStarted
 from tensorsight.core.evidence import Evidence
-from tensorsight.core.files import UnreadableSource
+from tensorsight.core.files import UnreadableSource, is_config
 from tensorsight.core.findings import Finding
 from tensorsight.core.settings import Settings
 from tensorsight.core.source import Source, Span
@@ -20,6 +20,7 @@ from tensorsight.engine import ignores, rule_runner
 from tensorsight.engine.notebooks import assumes_other_order
 from tensorsight.engine.projects import Projects
 from tensorsight.rules.context import Context
+from tensorsight.rules.queries.settings import naming_flags
 from tensorsight.rules.registry import rules_by_name
 from tensorsight.static.analysis import analyse
 from tensorsight.static.domain.machine import Project
@@ -89,6 +90,8 @@ class Checker:
             lambda name: self.lookups.torch_base(name, root, python),
         )
         findings, evidence, sources, crashes = [], Evidence(), {path: self.workspace.source(path)}, Crashes()
+        if is_config(path):
+            return Checked([], evidence, sources, generation, (), {})
         with crashes.contained("the static rules", path, unless=UnreadableSource):
             analysis = analyse(self.workspace.file(path), project)
             evidence = analysis.evidence
@@ -122,7 +125,7 @@ class Checker:
             with suppress(UnreadableSource):
                 static += self.checked(path).findings_beside([trace])
         crashes = Crashes()
-        traced = rule_runner.run_rules(context, crashes, paths[0])
+        traced = [naming_flags(context, item) for item in rule_runner.run_rules(context, crashes, paths[0])]
         self._own_up([*worker_crashes(trace, paths[0]), *crashes])
         return self.reported(paths, rule_runner.merge(traced, static, [trace]), [trace])
 
@@ -131,7 +134,8 @@ class Checker:
     ) -> list[Finding]:
         """What the comments and the settings of each file leave of the findings."""
         by_file: dict[str, list[Finding]] = {path: [] for path in paths}
-        own = set(by_file)
+        # Only a trace finds anything in a config file, and another command may read other keys.
+        own = {path for path in by_file if not is_config(path)}
         for finding in findings:
             by_file.setdefault(finding.span.path, []).append(finding)
         kept = []

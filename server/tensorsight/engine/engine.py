@@ -16,7 +16,7 @@ from tensorsight.core.collector import collector_paused
 from tensorsight.core.commands import command_from, files_named
 from tensorsight.core.crashes import Crash, Crashes
 from tensorsight.core.endings import CannotStart, Completed, NotStarted
-from tensorsight.core.files import UnreadableSource
+from tensorsight.core.files import UnreadableSource, is_config
 from tensorsight.core.findings import Finding, Fix, Related
 from tensorsight.core.settings import Settings
 from tensorsight.core.source import Source
@@ -175,6 +175,8 @@ class Engine:
         return next(inside, None) or (None if None in names or not names else names[-1])
 
     def targets(self, path: str) -> list[Target]:
+        if is_config(path):
+            return []
         file = self._workspace.file(path)
         defined = targets.definitions(file)
         classes = {node.name for node in targets.module_classes(file)}
@@ -276,7 +278,7 @@ class Engine:
 
     def view_at(self, path: str, line: int, column: int) -> TensorView | None:
         """The tensor that the expression under a position is, if it is one."""
-        span = expression_at(self._workspace.file(path), line, column)
+        span = None if is_config(path) else expression_at(self._workspace.file(path), line, column)
         if span is None:
             return None
         traced = [view for tracked in self.reports.latest_first(path) if (view := tracked.at(span))]
@@ -285,6 +287,8 @@ class Engine:
         return _best([*traced, *filter(None, (views.at(span) for views in self._inferred(path)))])
 
     def assignments(self, path: str) -> list[TensorView]:
+        if is_config(path):
+            return []
         found = defaultdict(list)
         traced = (view for tracked in self.reports.latest_first(path) for view in tracked.assignments(path))
         for view in (*traced, *(view for views in self._inferred(path) for view in views.assignments())):
@@ -308,6 +312,8 @@ class Engine:
     def _analyses(self, checker: Checker, path: str) -> list[Checked]:
         """The file's own analysis, then those of the files that are known to call into it."""
         found = [checker.checked(path)]
+        if is_config(path):
+            return found
         callers = [
             other
             for other in self._workspace.buffers

@@ -9,9 +9,11 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tensorsight.core.files import is_config
 from tensorsight.core.findings import Finding, Fix
 from tensorsight.core.source import Edit, Source
 from tensorsight.rules.fixes.imports import added_name
+from tensorsight.static.syntax.configs import parse_config
 
 if TYPE_CHECKING:
     from tensorsight.engine.engine import Engine
@@ -114,6 +116,8 @@ def _clash(first: Edit, second: Edit) -> bool:
 
 
 def _parses(source: Source) -> bool:
+    if is_config(source.path):
+        return not parse_config(source)[1]
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

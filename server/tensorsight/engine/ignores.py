@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from tensorsight.core.comments import TRACE_WORDS, Directive, directives, ignored_names, line_for_comment
+from tensorsight.core.files import config_language
 from tensorsight.core.findings import Finding, Fix
 from tensorsight.core.source import Edit, Source, Span
 from tensorsight.rules import unused_ignore
@@ -34,7 +35,13 @@ def apply(
 
 def ignore_fix(source: Source, finding: Finding) -> Fix | None:
     """Adds the finding's rule to a comment on its lines, or adds a comment."""
-    if finding.rule == _UNUSED.name:
+    language = config_language(source.path)
+    # JSON has no comments, and one inside a value of several lines would become part of it.
+    if (
+        finding.rule == _UNUSED.name
+        or language == "json"
+        or (language and finding.span.end_line > finding.span.line)
+    ):
         return None
     title = f"ignore `{finding.rule}` on this line"
     nearby = [comment for comment in directives(source) if _covers(comment, finding.span)]

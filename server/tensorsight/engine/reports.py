@@ -47,6 +47,9 @@ class Reports:
         keys = [key for key, report in self._reports.items() if path is None or path in report.sources]
         return [tracked for key in keys if (tracked := self.get(*key))]
 
+    def has_read(self, path: str) -> bool:
+        return any(path in report.sources for report in self._reports.values())
+
     def earlier_call(self, path: str, name: str | None) -> EarlierCall | None:
         """From a script or a parent module, even if the text has changed since."""
         others = (report for key, report in self._reports.items() if name and key != (path, name))

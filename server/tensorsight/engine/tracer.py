@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from tensorsight.core import endings
 from tensorsight.core.commands import Command, split_variables
 from tensorsight.core.evidence import Evidence
-from tensorsight.core.files import UnreadableSource, is_notebook
+from tensorsight.core.files import MAX_CONFIG_BYTES, UnreadableSource, is_config, is_notebook
 from tensorsight.core.findings import Finding
 from tensorsight.core.settings import did_you_mean
 from tensorsight.core.source import Source
@@ -80,7 +80,9 @@ class Tracer:
         request = replace(request, first_timeout=request.timeout, debug=False)
         request = replace(request, loops=tuple(trace.loops), loading_cuts=tuple(trace.loading_cuts))
         sources = {
-            ran: workspace.source(ran) for ran in (path, *trace.sources) if _is_current(workspace, trace, ran)
+            ran: workspace.source(ran)
+            for ran in (path, *trace.sources, *trace.configs)
+            if _is_current(workspace, trace, ran)
         }
         report = TraceReport(path, name, trace, tuple(outcome.findings), sources, Dimensions(trace, sources))
         on_findings(report)
@@ -161,6 +163,8 @@ class Tracer:
         self, path: str, name: str | None, call: str | None, arguments: Sequence[str] | None
     ) -> TraceRequest:
         file, root = self.checker.workspace.file(path), self.project.root
+        if is_config(path):
+            raise ValueError("it is a config file; trace the program that reads it")
         if file.problems:
             raise ValueError(f"line {file.problems[0].span.line}: {file.problems[0].message}")
         defined = list(targets.definitions(file))
@@ -214,7 +218,12 @@ class Tracer:
     def _outcome(
         self, request: TraceRequest, workspace: Workspace, on_output: Callable[[str], None] | None
     ) -> Outcome:
-        own = tuple(source for source in workspace.buffers.values() if source.path.startswith(request.root))
+        own = tuple(
+            source
+            for source in workspace.buffers.values()
+            if source.path.startswith(request.root)
+            if not is_config(source.path) or len(source.text) <= MAX_CONFIG_BYTES
+        )
         trace = self._guarded(replace(request, buffers=own), on_output)
         if request.hollow:
             trace.approximate = True
@@ -229,6 +238,10 @@ class Tracer:
                 Trace(endings.Halted("source changed", os.path.basename(stale[0])), trace.device),
                 [],
             )
+        # Another of the program's processes may have written one, which only the trace could see.
+        trace.configs = {
+            path: digest for path, digest in trace.configs.items() if _is_current(workspace, trace, path)
+        }
         findings: list[Finding] = checker.with_trace(
             list(dict.fromkeys([request.path, *trace.sources])), trace
         )
@@ -251,4 +264,4 @@ def _is_current(workspace: Workspace, trace: Trace, path: str) -> bool:
         digest = workspace.source(path).digest
     except UnreadableSource:
         return False
-    return trace.sources.get(path, digest) == digest
+    return trace.sources.get(path, trace.configs.get(path, digest)) == digest

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 from lsprotocol import types
 
-from tensorsight.core.files import is_notebook
+from tensorsight.core.files import CONFIG_LANGUAGES, is_config, is_notebook
 from tensorsight.core.source import Source
 from tensorsight.lsp.positions import Page
 from tensorsight.lsp.refresh import refresh_soon
 from tensorsight.lsp.session import Document, Session, path_of
 from tensorsight.lsp.trace_command import trace_on_save
 
-WATCHED = ("**/*.py", "**/pyproject.toml")
+WATCHED = ("**/*.py", *(f"**/*{suffix}" for suffix in CONFIG_LANGUAGES))
 
 
 def register(session: Session) -> None:
@@ -21,7 +22,8 @@ def register(session: Session) -> None:
         if (path := path_of(uri)) and not is_notebook(path):
             session.documents[path] = [Document(uri, version, text)]
             session.engine.open(Source(path, text))
-            refresh_soon(session, hints=len(session.documents) > 1)
+            if _matters(session, path):
+                refresh_soon(session, hints=len(session.documents) > 1)
 
     @session.feature(types.TEXT_DOCUMENT_DID_OPEN)
     def opened(params: types.DidOpenTextDocumentParams) -> None:
@@ -41,8 +43,9 @@ def register(session: Session) -> None:
 
     def reread(uris: list[str]) -> None:
         for path in dict.fromkeys(filter(None, map(path_of, uris))):
-            session.engine.saved(path)
-        refresh_soon(session)
+            if _matters(session, path):
+                session.engine.saved(path)
+                refresh_soon(session)
 
     @session.feature(types.TEXT_DOCUMENT_DID_SAVE)
     def saved(params: types.DidSaveTextDocumentParams) -> None:
@@ -52,6 +55,12 @@ def register(session: Session) -> None:
     @session.feature(types.WORKSPACE_DID_CHANGE_WATCHED_FILES)
     def changed_on_disk(params: types.DidChangeWatchedFilesParams) -> None:
         reread([change.uri for change in params.changes])
+
+
+def _matters(session: Session, path: str) -> bool:
+    """Most YAML and JSON files are nothing to do with a trace."""
+    is_settings = os.path.basename(path) == "pyproject.toml"
+    return not is_config(path) or is_settings or session.engine.reports.has_read(path)
 
 
 def after(session: Session, text: str, changes: Sequence[types.TextDocumentContentChangeEvent]) -> str:

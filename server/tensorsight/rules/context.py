@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, KeysView
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorsight.core.evidence import Evidence, Node, Stack, Value
 from tensorsight.core.source import Span
@@ -63,6 +63,8 @@ class Context:
     usage: Usage
     python: str
     trace: Trace | None = None
+    # What queries have worked out, by the class that holds it.
+    memo: dict[type, Any] = field(default_factory=dict)
 
     def version(self, package: str) -> Version | None:
         """The release that the project's interpreter has."""

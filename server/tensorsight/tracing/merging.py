@@ -21,6 +21,11 @@ def merged(first: Trace, others: list[Trace]) -> Trace:
     first.loops = looping[0] if len(looping) == 1 else []
     for trace in working:
         _add(first, trace)
+    # Of two processes' flags and files, the later win.
+    for trace in sorted(working, key=lambda trace: (trace is stopped, trace.progress)):
+        first.command_lines += trace.command_lines
+        earlier = {path: digest for path, digest in first.configs.items() if path not in trace.configs}
+        first.configs = earlier | trace.configs
     return first
 
 

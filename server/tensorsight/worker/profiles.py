@@ -12,6 +12,7 @@ from tensorsight.worker.diagnosis.hard_exits import HardExits
 from tensorsight.worker.diagnosis.operands import OperandsAtRaise
 from tensorsight.worker.diagnosis.swallowed import SwallowedErrors
 from tensorsight.worker.guard import KernelGuard, Landlock, PythonGuard
+from tensorsight.worker.guard.config_files import ConfigFiles
 from tensorsight.worker.hollow import HollowFiles, HollowTensors, ParameterBudget
 from tensorsight.worker.recording.caught import CaughtErrors
 from tensorsight.worker.recording.checksums import Checksums
@@ -104,6 +105,7 @@ TRACE: Profile = (
     Landlock,
     PythonGuard,
     EmptyFolders,
+    ConfigFiles,
 )
 
 # For a program that is already running. It has no guard, no stand-in and no cut.

@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
-from tensorsight.core.files import UnreadableSource, read_source
+from tensorsight.core.files import UnreadableSource, is_config, read_source
 from tensorsight.core.roots import root_of
 from tensorsight.static.workspace import Workspace
 
@@ -23,6 +23,7 @@ def project_files(workspace: Workspace, path: str) -> list[str] | None:
     """The scripts and notebooks of a file's project, or None if it is too large to search."""
     root = str(root_of(Path(path).parent))
     files = [path, *(other for other in workspace.buffers if other.startswith(os.path.join(root, "")))]
+    files = [file for file in files if not is_config(file)]
     folders = [root]
     for folder in folders:
         own, inner = _entries(folder, _stamp(folder))

@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 import warnings
 
-from tensorsight.core.files import UnreadableSource
+from tensorsight.core.files import UnreadableSource, is_config
 from tensorsight.core.findings import Related
 from tensorsight.core.source import Source
+from tensorsight.static.syntax.configs import parse_config
 from tensorsight.static.syntax.error_recovery import UNKNOWN, Draft
 
 __all__ = ["UNKNOWN", "parse"]
@@ -17,6 +18,8 @@ _MOST_ERRORS = 40
 
 def parse(source: Source) -> tuple[ast.Module, list[Related]]:
     """The tree, with each broken statement replaced by a harmless one, and the first syntax error."""
+    if is_config(source.path):
+        return parse_config(source)
     outcome = _parse(source.code)
     if isinstance(outcome, ast.Module):
         return outcome, []

@@ -15,6 +15,7 @@ from tensorsight.worker.targets.loading import put_first_on_path
 def run_python(run: Run, call: PythonCall) -> None:
     main = sys.modules["__main__"] = ModuleType("__main__")
     sys.argv = ["-c" if call.kind == "code" else call.target, *call.arguments]
+    run.trace.command_lines = [tuple(call.arguments)]
     script = os.path.abspath(call.target)
     if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
         put_first_on_path(os.path.dirname(os.path.realpath(script)) if call.kind == "script" else os.getcwd())

@@ -32,6 +32,7 @@ def run_target(run: Run) -> None:
     request = run.request
     os.chdir(request.directory)
     sys.argv = [request.path, *request.arguments]
+    run.trace.command_lines = [request.arguments]
     device = "cpu" if run.trace.device == "cpu" else "cuda"
     if request.command:
         run_command(run)
