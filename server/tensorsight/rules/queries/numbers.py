@@ -7,11 +7,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tensorsight.core.evidence import Layer, Stack
+from tensorsight.core.files import is_config
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.queries.names import has_word
+from tensorsight.rules.queries.settings import setting_for
 from tensorsight.static.syntax.tree import Function, argument, called_name
 
 _LONGEST_CHAIN = 12
+_SIZE_PARAMETERS = (
+    *("in_features", "in_channels", "input_size", "out_features", "out_channels", "hidden_size"),
+    *("num_features", "normalized_shape", "num_embeddings", "embedding_dim", "embed_dim", "d_model"),
+)
 _SETTINGS_WORDS = {
     "dict",
     "edict",
@@ -30,12 +36,14 @@ class Hop(NamedTuple):
 
     `relayed` means that it only names a parameter or an attribute that was set from one.
     `default_of` names the parameter that it is the default of, which the first caller left out.
+    `flag` is the words on the command line that set it. The site is then no place to edit.
     """
 
     site: Site
     callers: Stack
     relayed: bool = False
     default_of: str | None = None
+    flag: str | None = None
 
 
 def constant_value(node: ast.AST) -> int | None:
@@ -59,7 +67,15 @@ def holds(context: Context, site: Site, value: int) -> bool:
 def arguments_holding(context: Context, stack: Stack, value: int) -> list[Site]:
     """The arguments of the call at the top of a stack that had this value, also inside tuples."""
     site = context.site(stack[0])
-    return [item for item in size_arguments(site) if holds(context, item, value)]
+    found = [item for item in size_arguments(site) if holds(context, item, value)]
+    # `nn.Linear(**cfg["head"])`, or a layer of torch's that a library built from a config.
+    kinds = {layer.kind for layer in context.evidence.layers if layer.stack == stack and layer.from_torch}
+    for kind in () if found else sorted(kinds):
+        if _hides_arguments(site, kind):
+            names = [kind, *_names_in(site)]
+            settings = (setting_for(context, [*names, name], value) for name in _SIZE_PARAMETERS)
+            found += [setting.site for setting in settings if setting]
+    return found
 
 
 def size_arguments(site: Site) -> list[Site]:
@@ -76,6 +92,9 @@ def chain(context: Context, site: Site, callers: Stack, layer: Layer | None = No
         source, relayed = step
         hops[-1] = hops[-1]._replace(relayed=relayed)
         hops.append(source)
+    if hops[-1].flag or is_config(hops[-1].site.file.path):
+        # The number was picked outside the code, however many names it had on its way in.
+        hops[:-1] = [hop._replace(relayed=True) for hop in hops[:-1]]
     return hops
 
 
@@ -121,6 +140,8 @@ def own_statements(scope: ast.AST) -> Iterator[ast.stmt]:
 
 def _previous(context: Context, hop: Hop, layer: Layer | None) -> tuple[Hop, bool] | None:
     site, file = hop.site, hop.site.file
+    if hop.flag:
+        return None
     match site.node:
         case ast.Name(id=name, ctx=ast.Load()):
             function = file.function_of(site.node)
@@ -140,9 +161,51 @@ def _previous(context: Context, hop: Hop, layer: Layer | None) -> tuple[Hop, boo
                 callers = hop.callers if inside else _construction(context, owner.name, layer)
                 return Hop(site.to(values[0]), callers), inside
         case ast.Attribute(attr=name) | ast.Subscript(slice=ast.Constant(value=str(name))):
+            if setting := _setting(context, site, _key_path(site.node)):
+                return setting, False
             if default := _configured(context, site, name):
                 return Hop(default, ()), False
+        case ast.Subscript() | ast.Call(func=ast.Attribute(attr="get") | ast.Name(id="int" | "getattr")):
+            if setting := _setting(context, site, _key_path(site.node)):
+                return setting, False
     return None
+
+
+def _setting(context: Context, site: Site, names: list[str]) -> Hop | None:
+    found = {setting_for(context, names, value) for value in context.numbers_at(site.span)}
+    settings = [Hop(setting.site, (), flag=setting.flag) for setting in found if setting]
+    return settings[0] if len(settings) == 1 else None
+
+
+def _key_path(node: ast.AST) -> list[str]:
+    match node:
+        case ast.Name(id=name):
+            return [name]
+        case (
+            ast.Attribute(value=owner, attr=key)
+            | ast.Subscript(value=owner, slice=ast.Constant(value=key))
+            | ast.Call(func=ast.Attribute(value=owner, attr="get"), args=[ast.Constant(value=key), *_])
+            | ast.Call(func=ast.Name(id="getattr"), args=[owner, ast.Constant(value=key), *_])
+        ):
+            return [*_key_path(owner), str(key)]
+        case ast.Subscript(value=inner) | ast.Call(func=ast.Name(id="int" | "vars" | "dict"), args=[inner]):
+            return _key_path(inner)
+    return []
+
+
+def _hides_arguments(call: Site, callee: str) -> bool:
+    """Whether a call passes a mapping, or is of a library's function that goes on to make the call."""
+    if not isinstance(call.node, ast.Call):
+        return False
+    is_indirect = called_name(call.node) != callee and call.file.qualified(call.node.func) is not None
+    return is_indirect or any(keyword.arg is None for keyword in call.node.keywords)
+
+
+def _names_in(call: Site) -> list[str]:
+    """The keys that lead to the mapping that a call is given."""
+    assert isinstance(call.node, ast.Call)
+    mappings = [keyword.value for keyword in call.node.keywords if keyword.arg is None] or call.node.args[:1]
+    return [name for node in mappings for name in _key_path(node)]
 
 
 def _construction(context: Context, kind: str, layer: Layer | None) -> Stack:
@@ -163,11 +226,21 @@ def _passed(context: Context, hop: Hop, function: Function, name: str) -> Hop | 
     caller = context.site(callers[0]) if callers else None
     if caller and isinstance(caller.node, ast.Call):
         position = positional.index(name) - (positional[0] in ("self", "cls")) if name in positional else None
-        if given := argument(caller.node, position, name):
+        given = argument(caller.node, position, name)
+        owner = hop.site.file.class_of(function) if function.name == "__init__" else None
+        callee = (owner or function).name
+        if _hides_arguments(caller, callee) and not (given and _is_number(context, caller.to(given))):
+            if setting := _setting(context, hop.site, [callee, *_names_in(caller), name]):
+                return setting
+        if given:
             return Hop(caller.to(given), callers[1:])
         if any(keyword.arg is None for keyword in caller.node.keywords):
             return None
     return Hop(hop.site.to(defaults[name]), callers, default_of=name) if name in defaults else None
+
+
+def _is_number(context: Context, site: Site) -> bool:
+    return constant_value(site.node) is not None or bool(context.numbers_at(site.span))
 
 
 def _configured(context: Context, site: Site, name: str) -> Site | None:
