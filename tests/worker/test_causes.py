@@ -48,7 +48,7 @@ FOLLOWED = {
         terms = []
         for is_on in (True, False):
             terms.append(penalty(torch.ones(2), is_on))
-        torch.stack(terms)
+        loss = torch.stack(terms)
         """,
         "`total` is 0.0",
         "torch.as_tensor(0.0)",
@@ -100,7 +100,7 @@ FOLLOWED = {
         def load():
             return np.ones((2, 3), "float32"), 0  # <- uncaught-error
         features, label = load()
-        features.unsqueeze(0)
+        batch = features.unsqueeze(0)
         """,
         "`features` is an array",
         "torch.as_tensor(np.ones",

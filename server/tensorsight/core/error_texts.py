@@ -59,7 +59,8 @@ class ErrorText(Enum):
     WRONG_PARAMETERS = r"^(\S+)\(\) (missing|got an unexpected|got multiple|takes)\b"
     ABOUT_THE_MACHINE = (
         r"(?i)\b(GPUs?|CUDA|TPUs?|accelerator|install(ed)?|upgrade|download|log ?in|api[ _]key|network"
-        r"|environment variable|director(y|ies)|folder|files?|path|process group|your (setup|machine|system))\b"
+        r"|environment variable|director(y|ies)|folder|files?|path|process group"
+        r"|your (setup|machine|system))\b"
     )
     WANTS_AN_INTEGER = r"(?i)\bint(s|egers?)?\b"
     NO_LOSS = r"did not return a loss"

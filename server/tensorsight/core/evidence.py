@@ -229,7 +229,7 @@ class Gradients(NamedTuple):
 
 
 Aspect = Literal["kind", "dtype", "shape", "device", "values"]
-# What it takes for an error to be raised: the source alone, values of these classes and dtypes, or these very values.
+# What it takes to raise an error: the source alone, values of these classes and dtypes, or these very values.
 Basis = Literal["source", "kinds", "values"]
 
 

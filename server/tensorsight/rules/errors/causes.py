@@ -13,7 +13,8 @@ from tensorsight.core.source import Span
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.errors import remedies
 from tensorsight.rules.errors.misnamed import misnamed
-from tensorsight.rules.errors.trails import Trail, built_at, is_named, is_named_kind, last_name
+from tensorsight.rules.errors.trails import Trail, is_named, is_named_kind, last_name
+from tensorsight.rules.queries.failures import symptom
 from tensorsight.rules.queries.syntax import calls, members
 from tensorsight.rules.rule import Fault
 from tensorsight.rules.wording import headline
@@ -26,9 +27,10 @@ _ODDEST_KINDS = ("NoneType", "str", "*", "dict", "tuple", "list", "ndarray", "fl
 
 
 class _Suspicion(IntEnum):
-    """Why a value may be the cause, the likeliest first. From `UNPROVEN` on, only a fix that works can tell."""
+    """Why a value may be the cause, the likeliest first. An `UNPROVEN` one needs a fix that works."""
 
     WRONG_CLASS = auto()
+    OPTIONAL_NONE = auto()
     CHECKED_DTYPE = auto()
     CHECKED_SETTING = auto()
     CHECKED_TENSOR = auto()
@@ -54,7 +56,9 @@ def explained(context: Context, failure: Failure, trails: list[Trail], unexplain
         best = replace(best, fixes=[*best.fixes, *unexplained.fixes])
     others += (fault for suspicion, fault in faults.values() if suspicion is _Suspicion.UNPROVEN)
     if best is unexplained:
-        best = replace(best, related=[*best.related, *map(_made_here, ranked[:_VALUES_SHOWN])])
+        best = replace(
+            best, related=[*best.related, *(_made_here(context, trail) for trail in ranked[:_VALUES_SHOWN])]
+        )
     return replace(best, alternatives=[fault for fault in others if any(fault.fixes)][:_ALTERNATIVES])
 
 
@@ -101,7 +105,7 @@ def _suspicion(context: Context, failure: Failure, trail: Trail) -> _Suspicion:
         return _Suspicion.CHECKED_DTYPE
     if is_near and is_about_class and is_named_kind(failure, value) and _is_unexpected(failure, clue):
         is_meant = not in_library and remedies.is_optional(context, trail)
-        return _Suspicion.UNPROVEN if is_meant else _Suspicion.WRONG_CLASS
+        return _Suspicion.OPTIONAL_NONE if is_meant else _Suspicion.WRONG_CLASS
     if lookup:
         return _Suspicion.UNRELATED
     if failure.is_checked and is_near:
@@ -141,15 +145,18 @@ def _is_alone(failure: Failure, clue: Clue) -> bool:
 def _faults(context: Context, failure: Failure, trail: Trail, others: Sequence[Trail]) -> Iterator[Fault]:
     """One for each place on the trail where something can be done, or else one for its end."""
     rivals = [other for other in others if other.span != trail.span and other.clue.distance <= _NEAR]
-    related = [*_passed_here(context, trail), *map(_made_here, rivals[:2])]
+    related = [*_passed_here(context, trail), *(_made_here(context, other) for other in rivals[:2])]
     fixes: dict[Span, list[Fix | None]] = {}
     for span, fix in remedies.remedies_for(context, failure, trail, others):
         fixes.setdefault(span, []).append(fix)
     outcome = f"{failure.error}: {headline(failure)}" if failure.message else failure.error
-    for span in [span for span in fixes if any(fixes[span])] or [_place(failure, trail)]:
+    is_optional = _suspicion(context, failure, trail) is _Suspicion.OPTIONAL_NONE
+    place = trail.hops[0].site.span if is_optional else _place(failure, trail)
+    for span in [span for span in fixes if any(fixes[span])] or [place]:
         message = f"{_subject(context, trail)}, which leads to {outcome}"
-        places = [*related, _made_here(trail)]
-        yield Fault(span, message, _label(trail, span), places, fixes.get(span, ()), failure=failure)
+        origin = _made_here(context, trail) if trail.span[:2] != span[:2] else None
+        places = [Related(failure.stack[0], "fails here", "failure"), *related, origin]
+        yield Fault(span, message, _label(trail, span), places, fixes.get(span, ()), symptom(failure))
 
 
 def _place(failure: Failure, trail: Trail) -> Span:
@@ -161,14 +168,11 @@ def _place(failure: Failure, trail: Trail) -> Span:
 
 def _subject(context: Context, trail: Trail) -> str:
     clue, last = trail.clue, trail.hops[-1] if trail.hops else None
-    name = context.name_of(clue.node, (), _quoted(clue)) if clue.node and not clue.span else _quoted(clue)
-    if last and not clue.node:
-        names = (
-            hop.site.quoted("") for hop in trail.hops if isinstance(hop.site.node, ast.Name | ast.Attribute)
-        )
-        name = next(filter(None, names), f"`{last_name(clue)}`" if clue.owners else name)
+    name = _name(context, trail)
     if last and last.flag:
         return f"`{last.flag}` on the command line makes {name} {_described(clue)}"
+    if not clue.span and clue.name.startswith("the "):
+        return f"{name} is one {clue.value.kind} where a sequence is needed"
     if last and last.default_of:
         return f"`{last.default_of}` is not passed, so it is {clue.value.describe()}"
     if last and isinstance(last.site.node, ast.stmt):
@@ -187,21 +191,28 @@ def _label(trail: Trail, span: Span) -> str:
     return "made here" if trail.maker or not trail.clue.value.is_plain else "set here"
 
 
-def _made_here(trail: Trail) -> Related:
-    return Related(trail.span, f"{_quoted(trail.clue)}, {_described(trail.clue)}, comes from here")
+def _made_here(context: Context, trail: Trail) -> Related:
+    return Related(trail.span, f"{_name(context, trail)}, {_described(trail.clue)}, comes from here")
 
 
 def _passed_here(context: Context, trail: Trail) -> Iterator[Related]:
-    if trail.hops[1:]:
-        yield Related(trail.hops[0].site.span, "it is used here")
-    for owner in trail.clue.owners[:1]:
-        if call := built_at(context, owner.value):
-            yield Related(call.span, f"the {owner.value.kind} is built here")
+    if trail.hops[1:] and not trail.clue.span:
+        yield Related(trail.hops[0].site.span, "it is passed here")
+
+
+def _name(context: Context, trail: Trail) -> str:
+    """The user's own word for the value, where they have one."""
+    clue = trail.clue
+    if clue.node:
+        return _quoted(clue) if clue.span else context.name_of(clue.node, (), "a tensor")
+    paths = (hop.site for hop in trail.hops if isinstance(hop.site.node, ast.Name | ast.Attribute))
+    otherwise = f"`{last_name(clue)}`" if clue.owners and last_name(clue) else _quoted(clue)
+    return next(filter(None, (site.quoted("") for site in paths)), otherwise)
 
 
 def _quoted(clue: Clue) -> str:
-    if "`" in clue.name:
-        return "an item"
+    if clue.name.startswith(("an ", "the ")):
+        return clue.name
     return "an argument" if _is_literal(clue.name) or len(clue.name) > 40 else f"`{clue.name}`"
 
 
@@ -211,7 +222,11 @@ def _is_literal(name: str) -> bool:
 
 def _described(clue: Clue) -> str:
     if clue.node:
-        return clue.node.facts.describe()
+        return (
+            clue.node.facts.brief()
+            if clue.aspect in ("dtype", "shape", "kind")
+            else clue.node.facts.describe()
+        )
     if clue.length is not None:
         return f"a {clue.value.kind} of {clue.length}"
     return clue.value.describe()

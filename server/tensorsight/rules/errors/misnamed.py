@@ -14,7 +14,6 @@ from tensorsight.core.source import Edit
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.errors.trails import Trail
 from tensorsight.rules.fixes import edits
-from tensorsight.rules.fixes.imports import spell
 from tensorsight.rules.queries import bindings, origins
 from tensorsight.rules.queries.syntax import is_name, member_of
 from tensorsight.rules.rule import Fault
@@ -32,7 +31,7 @@ _USUAL_IMPORTS = {
 
 def misnamed(context: Context, failure: Failure, trails: list[Trail]) -> Iterator[Fault]:
     lookup = failure.lookup
-    if lookup is None:
+    if lookup is None or any(clue.value.kind == "NoneType" for clue in failure.clues if not clue.distance):
         return
     site, message = context.site(failure.stack[0]), f"{failure.error}: {headline(failure)}"
     meant = closest(lookup.name, lookup.known)
@@ -148,11 +147,11 @@ def _definitions(use: Site, name: str) -> Iterator[Fix | None]:
     )
     if cls and any(use.file.class_of(node) is cls for node in stores):
         yield edits.fix("rewrite", f"use `self.{name}`", edits.replace(use, f"self.{name}"), subject=name)
-    if name in sys.stdlib_module_names or name == "torch":
-        yield edits.fix("insert_statement", f"import `{name}`", spell(use, name)[1], subject=name)
-    elif (line := _USUAL_IMPORTS.get(name)) and use.file.scopes.imports:
-        added = edits.insert_after(use.to(use.file.scopes.imports[0]), line)
-        yield edits.fix("insert_statement", f"add `{line}`", added, subject=name)
+    line = f"import {name}" if name in sys.stdlib_module_names else _USUAL_IMPORTS.get(name)
+    imports = [item for item in use.file.scopes.imports if item in use.file.tree.body]
+    for earlier in [item for item in imports if getattr(item, "module", "") != "__future__"][:1]:
+        added = line and edits.insert_after(use.to(earlier), line)
+        yield edits.fix("insert_statement", f"add `{line}`", added or None, subject=name)
 
 
 def _respelled(site: Site, wrong: str, right: str) -> Fix | None:

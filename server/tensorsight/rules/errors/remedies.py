@@ -72,7 +72,7 @@ def is_optional(context: Context, trail: Trail) -> bool:
 def is_item_for_sequence(failure: Failure, trail: Trail) -> bool:
     """Whether a library took an object of the user's for a list, and asked it for an item by position."""
     is_by_position = failure.error == "KeyError" and failure.message.isdigit()
-    return is_by_position and bool(trail.hops) and not trail.clue.span and not trail.clue.value.is_plain
+    return is_by_position and bool(trail.hops) and trail.clue.name.startswith("the ")
 
 
 def _whole_sequence(trail: Trail) -> Iterator[Remedy]:

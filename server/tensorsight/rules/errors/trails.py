@@ -47,7 +47,7 @@ def trails_of(context: Context, failure: Failure) -> Iterator[Trail]:
 
 def last_name(clue: Clue) -> str:
     """`mean` for `self._mean`."""
-    return str(re.findall(r"[A-Za-z]\w*|$", clue.name)[-2:][0])
+    return "" if " " in clue.name else str(re.findall(r"[A-Za-z]\w*|$", clue.name)[-2:][0])
 
 
 def built_at(context: Context, value: Glimpse) -> Site | None:
@@ -77,7 +77,7 @@ def _chains(context: Context, failure: Failure, clue: Clue) -> Iterator[list[Hop
     value, name, callers = clue.value, last_name(clue), failure.stack[1:]
     site, values = context.site(clue.span or failure.stack[0]), frozenset([clue.value])
     # None, True, 0 and 1 are everywhere, so only their name can tell.
-    is_rare = not value.is_plain or value.plain not in (None, 0, 1, -1, "")
+    is_rare = not value.is_plain or value.plain not in (None, 0, 1, -1, "") or clue.aspect == "kind"
     if clue.span:
         if sightings.may_hold(context, site, values):
             yield origins.chain(context, site, callers, value=value)
@@ -87,7 +87,7 @@ def _chains(context: Context, failure: Failure, clue: Clue) -> Iterator[list[Hop
         yield origins.chain(context, given, callers, value=value)
     for owner in clue.owners:
         yield _through_constructor(context, owner, name, value, by_name=True)
-    if is_rare or not name:
+    if is_rare or clue.name.isdigit():
         yield origins.chain_inside(context, site, callers, value)
     if value.is_plain and name:
         yield origins.chain_by_name(context, site, name, value)
@@ -119,7 +119,7 @@ def _callers_of(context: Context, call: Site) -> Stack:
 
 def _handed_over(context: Context, failure: Failure, clue: Clue) -> Sighting | None:
     """Where the user's code last passed or returned an object, or one that stands for it."""
-    found = _sightings_of(context, clue.value)
+    found: list[Sighting] = _sightings_of(context, clue.value)
     everything = sorted(context.evidence.sightings, key=lambda item: item.time) if not found else []
     if clue.keys:
         found = found or [item for item in everything if item.value.keys == clue.keys]

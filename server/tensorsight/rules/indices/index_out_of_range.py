@@ -12,6 +12,7 @@ from tensorsight.core.suspects import OutOfRange
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.sizes import resize_fixes
+from tensorsight.rules.indices.added_tokens import unresized_embedding
 from tensorsight.rules.queries import numbers
 from tensorsight.rules.queries.failures import failures_of, suspects
 from tensorsight.rules.queries.places import definition_of
@@ -31,6 +32,7 @@ def check(context: Context) -> Iterator[Fault]:
 
     On a GPU this is a "device-side assert" or a "launch failure", often at an unrelated line. The
     finding gives the value and the bound, is placed on the line that set one, and links to the other.
+    An embedding that was not resized after tokens were added is reported where the model is built.
     A target outside [0, 1] for a binary loss is reported in the same way.
 
     Bad:
@@ -67,6 +69,13 @@ def _explanations(
     message = f"{name} holds {value:g}, but {op_title(call)} takes 0 to {allowed:g}"
     of_bound = Related(bound.span, f"the size {bound.size} comes from here") if bound and bound.span else None
     faults = []
+    if (
+        call.op in _TABLES
+        and bound
+        and high > allowed
+        and (added := unresized_embedding(context, bound, message))
+    ):
+        return [added]
     if place := origin.stack or failure.stack:
         fixes = list(_value_fixes(context, failure, call, indices, origin, suspect))
         faults.append(Fault(place[0], message, f"{value:g} comes from here", [of_bound], fixes))

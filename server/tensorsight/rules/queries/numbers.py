@@ -7,7 +7,14 @@ from collections.abc import Iterator
 
 from tensorsight.core.evidence import Stack
 from tensorsight.rules.context import Context, Site
-from tensorsight.static.syntax.tree import Function
+from tensorsight.rules.queries.settings import setting_for
+from tensorsight.rules.queries.syntax import keys_passed
+from tensorsight.static.syntax.tree import Function, called_name
+
+_SIZE_PARAMETERS = (
+    *("in_features", "in_channels", "input_size", "out_features", "out_channels", "hidden_size"),
+    *("num_features", "normalized_shape", "num_embeddings", "embedding_dim", "embed_dim", "d_model"),
+)
 
 
 def constant_value(node: ast.AST) -> int | None:
@@ -31,7 +38,18 @@ def holds(context: Context, site: Site, value: int) -> bool:
 def arguments_holding(context: Context, stack: Stack, value: int) -> list[Site]:
     """The arguments of the call at the top of a stack that had this value, also inside tuples."""
     site = context.site(stack[0])
-    return [item for item in size_arguments(site) if holds(context, item, value)]
+    found = [item for item in size_arguments(site) if holds(context, item, value)]
+    if found or not isinstance(site.node, ast.Call):
+        return found
+    # `nn.Linear(**cfg["head"])`, or a layer of torch's that a library built from a config.
+    kinds = {layer.kind for layer in context.evidence.layers if layer.stack == stack and layer.from_torch}
+    is_spread = any(keyword.arg is None for keyword in site.node.keywords)
+    for kind in sorted(kinds):
+        if is_spread or (called_name(site.node) != kind and site.file.qualified(site.node.func)):
+            names = [kind, *keys_passed(site.node)]
+            settings = (setting_for(context, [*names, name], value) for name in _SIZE_PARAMETERS)
+            found += [setting.site for setting in settings if setting]
+    return found
 
 
 def size_arguments(site: Site) -> list[Site]:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tensorsight.core.evidence import Layer, Stack
+from tensorsight.core.files import is_config
 from tensorsight.core.glimpses import Glimpse
 from tensorsight.core.ops import family
 from tensorsight.rules.context import Context, Site
@@ -20,7 +21,7 @@ from tensorsight.rules.queries.bindings import Binding
 from tensorsight.rules.queries.functions import returns_of
 from tensorsight.rules.queries.names import has_word
 from tensorsight.rules.queries.settings import setting_for
-from tensorsight.rules.queries.syntax import is_name, member_of, path_of
+from tensorsight.rules.queries.syntax import is_name, key_path, keys_passed, member_of
 from tensorsight.static.syntax.tree import Function, argument, called_name
 
 _LONGEST_CHAIN = 16
@@ -36,7 +37,7 @@ class Hop(NamedTuple):
 
     `relayed` means that it only names a parameter or an attribute that was set from one.
     `default_of` names the parameter that it is the default of, which the first caller left out.
-    `flag` is set where the command line gave the value. A hop at a statement ends a function with no `return`.
+    `flag` is set where the command line gave the value. A statement ends a function with no `return`.
     """
 
     site: Site
@@ -90,6 +91,10 @@ class _Follower:
                 break
             hops[-1] = hops[-1]._replace(relayed=relayed)
             hops.append(source)
+            self.values = self.values or frozenset(self.context.sightings_at(source.site.span))
+        if hops[-1].flag or is_config(hops[-1].site.file.path):
+            # The value was picked outside the code, however many names it had on its way in.
+            hops[:-1] = [hop._replace(relayed=True) for hop in hops[:-1]]
         return hops
 
     def inside(self, container: Hop) -> Hop | None:
@@ -106,29 +111,33 @@ class _Follower:
 
     def configured(self, site: Site, names: list[str]) -> Hop | None:
         """The one setting, option, field, key or constant of this name and value."""
-        for value in self.values if self.context.trace else ():
-            if value.is_plain and (setting := setting_for(self.context, names, value.plain)):
-                return Hop(setting.site, (), flag=setting.flag)
+        if setting := self._setting(names):
+            return setting
         found = [
             written
             for item in bindings.mentions(self.context, site, names[-1])
             if (written := _written_setting(item, names[-1], item.file.path != site.file.path))
-            if not self.values or self._holds(written)
+            if (self._is_unset() if written is item else not self.values or self._holds(written))
         ]
         found = [item for item in found if item.file.path == found[0].file.path]
         return Hop(found[0], ()) if len(found) == 1 else None
+
+    def _setting(self, names: list[str]) -> Hop | None:
+        found = {setting_for(self.context, names, value.plain) for value in self.values if value.is_plain}
+        settings = [Hop(setting.site, (), flag=setting.flag) for setting in found if setting]
+        return settings[0] if len(settings) == 1 else None
 
     def _previous(self, hop: Hop) -> tuple[Hop, bool] | None:
         site, source = hop.site, None
         match site.node:
             case ast.Name(id=name, ctx=ast.Load()):
                 return self._of_variable(hop, name)
-            case ast.Attribute(ctx=ast.Load()) | ast.Subscript(ctx=ast.Load()) if name := member_of(
-                site.node
-            ):
-                return self._of_member(hop, site.node.value, name)
+            case ast.Attribute(ctx=ast.Load()) | ast.Subscript(ctx=ast.Load()) if key := member_of(site.node):
+                return self._of_member(hop, site.node.value, key)
             case ast.Subscript(value=container, ctx=ast.Load()):
-                source = self.inside(Hop(site.to(container), hop.callers))
+                source = self.inside(Hop(site.to(container), hop.callers)) or self._setting(
+                    key_path(site.node)
+                )
             case ast.IfExp(body=first, orelse=second) | ast.BoolOp(values=[first, *_, second]):
                 source = self._one_holding(hop, [first, second])
             case ast.Call(func=callee, args=given) if called_name(site.node) in _READING_A_MEMBER and given:
@@ -149,6 +158,10 @@ class _Follower:
             found = bindings.variable_bindings(site, name, scope)
             if isinstance(scope, Function) and (parameter := bindings.parameter_of(scope, name)):
                 found.append(Binding(site.to(parameter[0]), None))
+            elif isinstance(scope, Function) and name in _collectors(scope) and not found:
+                # `*args` and `**kwargs` hold the arguments of the call.
+                is_known = scope is functions[0] and hop.callers
+                return (Hop(self.context.site(hop.callers[0]), hop.callers[1:]), True) if is_known else None
             if not found:
                 continue
             callers = hop.callers if scope in functions[:1] else ()
@@ -172,15 +185,14 @@ class _Follower:
         for holder in self._container_chain(Hop(site.to(owner), hop.callers)):
             if (part := bindings.named_part(holder.site, name)) and self._may_hold(part):
                 return Hop(part, holder.callers), False
-        above = (member_of(item) or getattr(item, "id", "") for item in reversed(path_of(owner)))
-        found = self.configured(site, [*filter(None, above), name])
+        found = self.configured(site, [*key_path(owner), name])
         return (found, False) if found else None
 
     def _stores(self, site: Site, owner: Site, name: str) -> list[Binding]:
         """The assignments to a member of this name that may be this owner's."""
         context, own_class = self.context, site.file.class_of(site.node)
         owners = frozenset(sightings.seen_at(context, owner))
-        near, far = [], []
+        near, far = list[Binding](), list[Binding]()
         for item in bindings.mentions(context, site, name):
             if isinstance(item.node, ast.Attribute | ast.Subscript) and (found := bindings.binding_of(item)):
                 cls = item.file.class_of(item.node) if is_name(item.node.value, "self") else None
@@ -209,36 +221,36 @@ class _Follower:
 
     def _assigned(self, binding: Binding, callers: Stack) -> Hop:
         source = Hop(binding.value, callers) if binding.value else None
-        return (self.inside(source) if source and binding.unpacks else source) or Hop(binding.target, callers)
+        if source and binding.unpacks:
+            source = self.inside(source) or self._setting(key_path(source.site.node))
+        return source or Hop(binding.target, callers)
 
     def _passed(self, hop: Hop, function: Function, name: str) -> Hop | None:
         """The caller's argument for a parameter, or else the parameter's default."""
         _, position, default = bindings.parameter_of(function, name) or (None, None, None)
         # A comprehension has a frame of its own before Python 3.12.
         stack = tuple(span for span in hop.callers if not hop.site.file.span(function).contains(span))
-        calls = [self.context.site(stack[0])] if stack else self._calls_of(hop.site.to(function))
-        calls = [call for call in calls if isinstance(call.node, ast.Call)]
-        given = (call.to(item) for call in calls if (item := argument(call.node, position, name)))  # type: ignore[arg-type]
-        passed = [item for item in given if (self._may_hold(item) if stack else self._holds(item))]
-        if passed:
+        defined = hop.site.to(function)
+        sites = [self.context.site(stack[0])] if stack else self._calls_of(defined)
+        calls = {site: site.node for site in sites if isinstance(site.node, ast.Call)}
+        given = [site.to(item) for site, call in calls.items() if (item := argument(call, position, name))]
+        if passed := [item for item in given if (self._may_hold(item) if stack else self._holds(item))]:
             return Hop(passed[0], stack[1:]) if len(passed) == 1 else None
-        for spread in (call.to(item.value) for call in calls for item in call.node.keywords if not item.arg):  # type: ignore[attr-defined]
-            if found := self._of_member(Hop(spread, stack[1:]), spread.node, name):  # type: ignore[arg-type]
-                return found[0]
-            if not self.values:
-                return None
-        # A library may have made the call, as Hydra does from a config file.
-        is_default = default is not None and self._may_hold(hop.site.to(default))
-        is_called_by_name = any(called_name(call.node) == _called_as(hop.site.to(function)) for call in calls)
-        if (
-            self.values
-            and not (is_default and is_called_by_name)
-            and (set_by := self.configured(hop.site, [name]))
-        ):
-            if not is_default or set_by.flag or not set_by.site.file.path.endswith((".py", ".ipynb")):
-                return set_by
-        callers = stack or tuple(call.span for call in calls if len(calls) == 1)
-        return Hop(hop.site.to(default), callers, default_of=name) if default and is_default else None
+        if stack and given and function.name == "__init__":  # another instance of the class is meant
+            return self._passed(hop._replace(callers=()), function, name)
+        for site, call in calls.items():
+            for spread in (item.value for item in call.keywords if item.arg is None):
+                found = self._of_member(Hop(site.to(spread), stack[1:]), spread, name)
+                if found or not self.values:
+                    return found[0] if found else None
+            # A library may have made the call, as Hydra does from a config file.
+            if called_name(call) != _called_as(defined) and site.file.qualified(call.func):
+                if setting := self._setting([_called_as(defined), *keys_passed(call), name]):
+                    return setting
+        if default is None or not self._may_hold(hop.site.to(default)):
+            return self._setting([_called_as(defined), name])
+        callers = stack or tuple(site.span for site in calls if len(calls) == 1)
+        return Hop(hop.site.to(default), callers, default_of=name)
 
     def _calls_of(self, function: Site) -> list[Site]:
         name = _called_as(function)
@@ -304,11 +316,19 @@ class _Follower:
         candidates = [self.layer, *self.context.evidence.layers]
         return next((item.stack for item in candidates if item and item.kind == kind), ())
 
+    def _is_unset(self) -> bool:
+        """As an option is that has no default."""
+        return bool(self.values) and self.values <= {_NONE, Glimpse.of_literal(False)}
+
     def _holds(self, site: Site) -> bool:
         return sightings.holds(self.context, site, self.values)
 
     def _may_hold(self, site: Site) -> bool:
         return sightings.may_hold(self.context, site, self.values)
+
+
+def _collectors(function: Function) -> list[str]:
+    return [item.arg for item in (function.args.vararg, function.args.kwarg) if item]
 
 
 def _called_as(function: Site) -> str:
@@ -326,5 +346,5 @@ def _written_setting(item: Site, name: str, with_globals: bool) -> Site | None:
     if isinstance(node, ast.keyword) and has_word([called_name(parent)], _SETTINGS_WORDS):
         return item.to(node.value) if sightings.literal(node.value) and name != "default" else None
     if called_name(node) == "add_argument":
-        return bindings.named_part(item, "default")
+        return bindings.named_part(item, "default") or item
     return bindings.named_part(item, name) if isinstance(node, ast.Dict) else None

@@ -51,7 +51,15 @@ def last_placed(path: list[Node]) -> Node:
 
 
 def dtype_path(node: Node) -> list[Node]:
-    return follow(node, _dtype_source)
+    path = follow(node, _dtype_source)
+    made = path[-1]
+    if made.layer is None or made.option("dtype") is None:
+        return path
+    # A library makes its own tensors in the dtype of those that it was given, so those come first.
+    alike = node.ancestry(lambda at: at.facts.dtype == node.facts.dtype)
+    given = (at for at in alike if at.facts.dtype == node.facts.dtype and at.stack and at.layer is None)
+    entry = next(given, None) if made.stack == node.stack and made is not node else None
+    return [node, *follow(entry, _dtype_source)] if entry else path
 
 
 def device_path(node: Node) -> list[Node]:

@@ -90,7 +90,8 @@ def naming_flags(context: Context, finding: Finding) -> Finding:
         fixes=tuple(
             fix
             for fix in finding.fixes
-            if not any(span.contains(edit.span) for span in shown for edit in fix.edits)
+            if fix.kind == "set_keyword"
+            or not any(span.contains(edit.span) for span in shown for edit in fix.edits)
         ),
         alternatives=tuple(naming_flags(context, other) for other in finding.alternatives),
     )

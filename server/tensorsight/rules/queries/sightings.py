@@ -41,12 +41,20 @@ def seen_at(context: Context, site: Site) -> dict[Glimpse, float]:
 
 def holds(context: Context, site: Site, values: frozenset[Glimpse]) -> bool:
     """No probe sees a list or a dict that is written out, so its class has to do."""
+    if isinstance(site.node, ast.Dict) and all(isinstance(key, ast.Constant) for key in site.node.keys):
+        written = tuple(getattr(key, "value", None) for key in site.node.keys)
+        return any(
+            value.kind == "dict" and value.keys in (None, written[: len(value.keys or ())])
+            for value in values
+        )
     if kind := _DISPLAYS.get(type(site.node)):
         return any(value.kind == kind for value in values)
     return not values.isdisjoint(seen_at(context, site))
 
 
 def may_hold(context: Context, site: Site, values: frozenset[Glimpse]) -> bool:
+    if isinstance(site.node, ast.Dict):  # it may have got more keys since
+        return not values or any(value.kind == "dict" for value in values)
     is_known = type(site.node) in _DISPLAYS or seen_at(context, site) or context.values_at(site.span)
     return not values or not is_known or holds(context, site, values)
 

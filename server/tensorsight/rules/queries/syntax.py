@@ -54,6 +54,29 @@ def path_of(node: ast.expr) -> list[ast.expr]:
     return [node, *path_of(node.value)] if isinstance(node, ast.Attribute | ast.Subscript) else [node]
 
 
+def key_path(node: ast.AST) -> list[str]:
+    """`["cfg", "model", "width"]` for `cfg["model"].get("width")`."""
+    match node:
+        case ast.Name(id=name):
+            return [name]
+        case (
+            ast.Attribute(value=owner, attr=key)
+            | ast.Subscript(value=owner, slice=ast.Constant(value=key))
+            | ast.Call(func=ast.Attribute(value=owner, attr="get"), args=[ast.Constant(value=key), *_])
+            | ast.Call(func=ast.Name(id="getattr"), args=[owner, ast.Constant(value=key), *_])
+        ):
+            return [*key_path(owner), str(key)]
+        case ast.Subscript(value=inner) | ast.Call(func=ast.Name(id="vars" | "dict"), args=[inner]):
+            return key_path(inner)
+    return []
+
+
+def keys_passed(call: ast.Call) -> list[str]:
+    """The keys that lead to the mapping that a call is given."""
+    mappings = [keyword.value for keyword in call.keywords if keyword.arg is None] or call.args[:1]
+    return [name for node in mappings for name in key_path(node)]
+
+
 def is_name(node: ast.AST | None, name: str) -> bool:
     return isinstance(node, ast.Name) and node.id == name
 

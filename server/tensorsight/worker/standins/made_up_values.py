@@ -39,10 +39,10 @@ def _may_come_from_values(
         return True
     if failure.has(FreedGraph) or (failure.has(*SIZE_INDEPENDENT) and not failure.has(OutOfRange)):
         return False
-    if any(map(_is_sized_by_values, call.since_batch())) or _has_guessed_size(call, sides, class_counts):
+    if _has_guessed_size(call, sides, class_counts):
         return True
     if not failure.has(OutOfRange):
-        return False
+        return any(map(_is_sized_by_values, call.since_batch()))
     # Labels and pixels have their real range, so a loss that rejects the range would reject the real data.
     attempt = notes_of(error).attempt
     with raw_torch():

@@ -12,7 +12,7 @@ from types import TracebackType
 from typing import Any
 
 from tensorsight.worker.base import WORKER_FOLDER, instrument
-from tensorsight.worker.base.errors import entries_of
+from tensorsight.worker.base.errors import entries_of, is_raise
 from tensorsight.worker.base.usercode import UserCode
 from tensorsight.worker.diagnosis.clues.reading import Function
 
@@ -83,8 +83,8 @@ class Frame:
                 before = len(self.source.line(first)[: column - 1].encode())
                 return (first, before), (last, len(self.source.line(last)[: end - 1].encode()))
         # Python 3.10 keeps no columns.
-        positions = getattr(self.code, "co_positions", tuple)()
-        found = next(islice(positions, self.entry.tb_lasti // 2, None), (None,))
+        positions: Any = getattr(self.code, "co_positions", tuple)()
+        found: Any = next(islice(positions, self.entry.tb_lasti // 2, None), (None,))
         if None in found:
             text = linecache.getline(self.code.co_filename, line)
             return (line, len(text) - len(text.lstrip())), (line, -1)
@@ -92,8 +92,12 @@ class Frame:
 
 
 def frames_of(error: BaseException, code: UserCode) -> list[Frame]:
-    """The innermost first, without the worker's own."""
-    entries = reversed(entries_of(error))
+    """The innermost first, without the worker's own. An error that a library rewords begins at the first."""
+    entries, first = entries_of(error)[::-1], error.__cause__ or error.__context__
+    caught = first.__traceback__ if first else None
+    if first and caught and caught.tb_frame is entries[0].tb_frame and is_raise(entries[0]):
+        if caught.tb_frame.f_code.co_filename not in code.sources:
+            entries[:1] = entries_of(first)[::-1]
     return [Frame(at, code) for at in entries if not at.tb_frame.f_code.co_filename.startswith(WORKER_FOLDER)]
 
 

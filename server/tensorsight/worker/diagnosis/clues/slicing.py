@@ -25,6 +25,7 @@ from tensorsight.worker.recording.recorder import Recorder
 
 _MOST_STEPS = 150
 _FURTHEST = 6
+_HOLDER = 2
 _ITEMS_READ = 64
 _MOST_OWNERS = 6
 _MOST_RIVALS = 32
@@ -51,7 +52,7 @@ class Slice:
         self.names: set[str] = set()
 
     def clues(self, subjects: list[ast.expr], call: Call | None) -> tuple[Clue, ...]:
-        """`subjects` stand for the raising line, if there are any. `call` is the op of torch's that failed."""
+        """`subjects` stand for the raising line, if there are any. `call` is torch's op that failed."""
         self._start(subjects)
         for role, value in (*enumerate(call.args), *call.kwargs.items()) if call else ():
             if not self._user and not isinstance(value, torch.Tensor):
@@ -114,6 +115,8 @@ class Slice:
         clue = Clue(name, found, None, step.read.aspect, step.distance, span, owners, rivals)
         if self._note(clue, value) and not span:
             self._expand(step, node, value)
+            for owner in owners[:1] if not step.distance else ():
+                self._note(Clue(f"the {owner.value.kind}", owner.value, distance=_HOLDER), None)
 
     def _note(self, clue: Clue, value: Any) -> bool:
         """Whether it is new. An item that the error is about stands beside its container."""
@@ -130,9 +133,7 @@ class Slice:
         self._clues[key] = clue
         for item in islice(value, _ITEMS_READ) if type(value) in (list, tuple) else ():
             if not isinstance(item, torch.Tensor) and re.search(rf"\b{type(item).__name__}\b", self._message):
-                inner = Clue(
-                    f"an item of `{clue.name}`", glimpse_of(item), None, "kind", clue.distance, clue.span
-                )
+                inner = Clue("an item", glimpse_of(item), None, "kind", clue.distance, clue.span)
                 self._clues[(inner.name, inner.value, inner.span)] = inner._replace(owners=clue.owners)
                 break
         return True
