@@ -125,6 +125,7 @@ def _handed_over(context: Context, failure: Failure, clue: Clue) -> Sighting | N
         found = found or [item for item in everything if item.value.keys == clue.keys]
     elif clue.value.kind not in _COMMON_KINDS and is_named_kind(failure, clue.value):
         found = found or [item for item in everything if item.value.kind == clue.value.kind]
+    sighting: Sighting
     for sighting in reversed(found):
         site = context.site(sighting.span)
         above = site.file.parent(site.node)

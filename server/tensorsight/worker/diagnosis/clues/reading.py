@@ -49,8 +49,12 @@ def reads_in(
     match node:
         case ast.Attribute(value=owner, attr=name) if name in _ASPECTS:
             yield from reads_in(owner, _ASPECTS[name], rivals)
+            # Its owner may be no tensor, as in `self.size`.
+            yield from [Read(node, aspect, rivals)] if is_path(node) else ()
         case ast.Subscript(value=ast.Attribute(attr="shape") as sizes):
             yield from reads_in(sizes, aspect, rivals)
+        case ast.Name(id="self"):
+            pass
         case ast.expr() if is_path(node):
             yield Read(node, aspect, rivals)
         case ast.Compare(left=left, comparators=others):

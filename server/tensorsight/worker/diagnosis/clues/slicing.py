@@ -81,10 +81,7 @@ class Slice:
     def _operands(self, failing: list[ast.expr]) -> Iterator[Read]:
         """Probes have seen the values of the user's operands that cannot be read again."""
         for node in failing:
-            parts = [
-                getattr(part, "value", part) if type(part) is ast.keyword else part
-                for part in _children(node)
-            ]
+            parts = [item for child in _children(node) for item in _items(child)]
             for part in parts:
                 if (isinstance(part, ast.Call | ast.BinOp | ast.Subscript) and not reading.is_path(part)) or (
                     isinstance(part, ast.Constant) and isinstance(node, ast.Call)
@@ -198,6 +195,16 @@ def _rivals(frame: Frame, nodes: tuple[ast.expr, ...]) -> Iterator[Glimpse]:
 def _children(node: ast.expr) -> list[ast.AST]:
     callee = getattr(node, "func", None)
     return [getattr(part, "value", part) if part is callee else part for part in ast.iter_child_nodes(node)]
+
+
+def _items(node: ast.AST) -> list[ast.AST]:
+    """An operand, or what it holds if it is a list or a keyword."""
+    match node:
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [inner for item in items for inner in _items(item)]
+        case ast.keyword(value=item) | ast.Starred(value=item) | ast.ListComp(elt=item):
+            return _items(item)
+    return [node]
 
 
 def _prefixes(node: ast.expr) -> list[ast.expr]:
