@@ -38,3 +38,17 @@ async def test_handled_messages_are_forgotten():
     assert b"refused" in written.getvalue()
     assert b"unknown command" in written.getvalue()
     assert (protocol._request_futures, protocol._result_types) == ({}, {})
+
+
+def test_editor_that_has_quit_is_no_error():
+    class ClosedPipe:
+        tries = 0
+
+        def write(self, data):
+            self.tries += 1
+            raise BrokenPipeError
+
+    protocol, pipe = LanguageServer("test", "0", protocol_cls=Protocol).protocol, ClosedPipe()
+    protocol.set_writer(pipe)
+    protocol.notify("window/logMessage", {"type": 3, "message": "late"})
+    assert pipe.tries == 1

@@ -171,6 +171,23 @@ FOLLOWED = {
         "NameError",
         "x.view(self.heads",
     ),
+    "a key read as an attribute": (
+        """
+        options = {"width": 4}
+        nn.Linear(options.width, 2)  # <- uncaught-error
+        """,
+        "no attribute 'width'",
+        'options["width"], 2',
+    ),
+    "one name too few": (
+        """
+        def load():
+            return torch.ones(2), torch.ones(2), "name"
+        features, labels = load()  # <- uncaught-error
+        """,
+        "too many values",
+        "features, labels, *_ =",
+    ),
     "a dtype that the program's own check refuses": (
         """
         def normalise(images):
@@ -298,6 +315,34 @@ def test_unknown_cause_is_called_so(bench, library):
     assert "`steps` is 30" in finding.message
     assert finding.message.endswith("The cause is not known")
     assert not finding.fixes
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        (
+            """
+            def encode(x, with_state):
+                if not with_state:
+                    return [x]  # <- uncaught-error
+                return x, x
+            output, state = encode(torch.ones(2), False)
+            """,
+            "`encode` returns 2 values elsewhere",
+        ),
+        (
+            """
+            images = torch.ones(2, 1, 4, 4)
+            images = images.squeeze()  # <- uncaught-error
+            batch, channels, height, width = images.shape
+            """,
+            "is [2, 4, 4], but its shape is unpacked as 4 sizes",
+        ),
+    ],
+)
+def test_unpacking_is_blamed_on_what_it_is_given(bench, code, words):
+    (finding,) = bench.traced(code)
+    assert words in finding.message
 
 
 def test_optional_none_is_blamed_where_it_is_used(bench):

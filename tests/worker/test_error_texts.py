@@ -57,6 +57,12 @@ PROVOKED = [
     ("NOT_A_TENSOR", NEEDS.format("numpy") + "import numpy", "nn.MSELoss()(torch.ones(2), numpy.ones(2))"),
     ("OTHER_THAN_A_TENSOR", "", "torch.stack([0.0])"),
     ("OTHER_THAN_A_TENSOR", "", "torch.relu([1.0])"),
+    ("WRONG_PARAMETERS", "", "nn.Linear(1)"),
+    ("WRONG_PARAMETERS", "", "nn.Linear(1, 1, width=1)"),
+    ("WRONG_COUNT_TO_UNPACK", "", "first, second = torch.ones(3)"),
+    ("WANTS_AN_INTEGER", "", "torch.ones(2.0, 2)"),
+    ("WORD", "", "F.interpolate(torch.ones(1, 1, 1), 2, mode='near')"),
+    ("ABOUT_THE_MACHINE", NO_GPU, "torch.ones(2).cuda()"),
     ("ABOUT_NONE", "", "nn.Linear(None, 1)"),
     ("NEEDS_OTHER_STRIDES", "", "torch.ones(2, 3).t().view(6)"),
     ("QUOTED_WORD", "", "nn.Conv1d(1, 1, 1, padding_mode='')"),
@@ -83,6 +89,14 @@ PROVOKED = [
         "DATASET_NOT_FOUND",
         NEEDS.format("transformers") + "import transformers",
         "transformers.AutoConfig.from_pretrained('absent/model', local_files_only=True)",
+    ),
+    (
+        "NO_LOSS",
+        NEEDS.format("transformers")
+        + "from transformers import Trainer, TrainingArguments\n"
+        + "class Net(nn.Linear):\n    def forward(self, x): return {'logits': x}\n"
+        + "trainer = Trainer(Net(1, 1), TrainingArguments(use_cpu=True, report_to='none'))",
+        "trainer.compute_loss(trainer.model, {'x': torch.ones(1)})",
     ),
     ("MISSING_PACKAGE_USED", PLACEHOLDERS, "os.fspath(MissingImport('a', 'a'))"),
     ("INERT_PACKAGE_USED", PLACEHOLDERS, "len(InertValue('a'))"),

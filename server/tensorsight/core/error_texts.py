@@ -63,6 +63,7 @@ class ErrorText(Enum):
         r"|your (setup|machine|system))\b"
     )
     WANTS_AN_INTEGER = r"(?i)\bint(s|egers?)?\b"
+    WRONG_COUNT_TO_UNPACK = r"values to unpack \(expected \d+(?!\d|, got 0)"
     NO_LOSS = r"did not return a loss"
     WORD = r"[A-Za-z][\w-]*"
     NUMBER = r"\d+"

@@ -273,6 +273,8 @@ class Lookup(NamedTuple):
     name: str
     known: tuple[str, ...] = ()
     of_tensors: bool = False
+    # The attribute's owner can be subscripted, and may have it as a key.
+    is_item: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from lsprotocol import types
@@ -18,6 +19,11 @@ class Protocol(LanguageServerProtocol):
             if "method" in data and isinstance(data.get("id"), int | str):
                 self._send_response(data["id"], None, error.to_response_error())
             raise
+
+    def _send_data(self, data: Any) -> None:
+        """An editor that has quit needs no answer. The server ends when it finds its input closed too."""
+        with suppress(BrokenPipeError):
+            super()._send_data(data)
 
     def _execute_handler(self, msg_id: int | str, *arguments: Any, **keywords: Any) -> None:
         """pygls keeps the future of each notification, and the result type of each failed request."""

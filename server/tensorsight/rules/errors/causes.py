@@ -14,6 +14,7 @@ from tensorsight.rules.context import Context, Site
 from tensorsight.rules.errors import remedies
 from tensorsight.rules.errors.misnamed import misnamed
 from tensorsight.rules.errors.trails import Trail, is_named, is_named_kind, last_name
+from tensorsight.rules.errors.unpacking import unpacked
 from tensorsight.rules.queries.failures import symptom
 from tensorsight.rules.queries.syntax import calls, members
 from tensorsight.rules.rule import Fault
@@ -49,7 +50,7 @@ def explained(context: Context, failure: Failure, trails: list[Trail], unexplain
             for fault in _faults(context, failure, trail, ranked):
                 faults.setdefault(fault.span, (suspicion, fault))
     certain = [fault for suspicion, fault in faults.values() if suspicion < _Suspicion.UNPROVEN]
-    named = list(misnamed(context, failure, trails))
+    named = [*misnamed(context, failure, trails), *unpacked(context, failure)]
     is_wrong_class = any(suspicion is _Suspicion.WRONG_CLASS for suspicion, _ in faults.values())
     best, *others = [*(certain + named if is_wrong_class else named + certain), unexplained]
     if best is not unexplained and best.span[:2] == unexplained.span[:2]:

@@ -31,10 +31,13 @@ _USUAL_IMPORTS = {
 
 def misnamed(context: Context, failure: Failure, trails: list[Trail]) -> Iterator[Fault]:
     lookup = failure.lookup
-    if lookup is None or any(clue.value.kind == "NoneType" for clue in failure.clues if not clue.distance):
+    is_of_none = any(clue.value.kind == "NoneType" for clue in failure.clues if not clue.distance)
+    if lookup is None or (lookup.kind == "attribute" and is_of_none):
         return
     site, message = context.site(failure.stack[0]), f"{failure.error}: {headline(failure)}"
     meant = closest(lookup.name, lookup.known)
+    if lookup.kind == "argument" and (fault := _under_another_key(context, failure, lookup)):
+        yield fault
     if lookup.kind in ("argument", "arguments"):
         fixes = list(passed_by_name(site, lookup.name)) if lookup.kind == "argument" else []
         yield Fault(site.span, message, "called here", (), fixes, failure=failure)
@@ -91,6 +94,18 @@ def _in_settings(
         wrong, right = meant, lookup.name
     else:
         return None
+    return _at_key(context, failure, wrong, right)
+
+
+def _under_another_key(context: Context, failure: Failure, lookup: Lookup) -> Fault | None:
+    """A mapping that is spread into the call has the missing argument, under a name that no parameter has."""
+    spare = [key for clue in failure.clues for key in clue.keys or () if key not in lookup.known]
+    parts = (key for key in spare if key in lookup.name.split("_"))
+    wrong = closest(lookup.name, spare) or next(parts, None)
+    return _at_key(context, failure, wrong, lookup.name) if wrong else None
+
+
+def _at_key(context: Context, failure: Failure, wrong: str, right: str | None) -> Fault | None:
     files = map(context.workspace.file, context.trace.configs if context.trace else ())
     tables = ((file, node) for file in files for node in bindings.mentions_in(file, wrong))
     keys = [
@@ -136,7 +151,16 @@ def _is_read(context: Context, near: Site, name: str) -> bool:
 def _corrections(use: Site, lookup: Lookup, meant: str | None) -> Iterator[Fix | None]:
     if lookup.kind == "variable":
         yield from _definitions(use, lookup.name)
-    if meant:
+    if lookup.is_item and isinstance(use.node, ast.Attribute):
+        owner = use.to(use.node.value)
+        change = [
+            Edit(
+                use.span._replace(line=owner.span.end_line, column=owner.span.end_column),
+                f'["{lookup.name}"]',
+            )
+        ]
+        yield edits.fix("index", f"look `{lookup.name}` up as a key", change, subject=lookup.name)
+    elif meant:
         yield _respelled(use, lookup.name, meant)
 
 

@@ -86,10 +86,14 @@ def _basis(
     error: BaseException, frame: Frame, lookup: Lookup | None, clues: tuple[Clue, ...], run: Run
 ) -> Basis:
     nearest = [clue for clue in clues if clue.distance == 0]
+    if lookup and lookup.kind in ("argument", "keyword", "arguments"):
+        is_spread = any(clue.keys or clue.length is not None for clue in clues if clue.span)
+        # With a guessed call, the frame that made it has no source.
+        return "source" if frame.source and not is_spread else "kinds"
     # A loop that was cut leaves a None, a counter or an empty list where the whole one leaves something else.
     if any(_may_be_unset(clue, frame) for clue in nearest):
         return "values"
-    if lookup and lookup.kind in ("variable", "attribute", "key"):
+    if lookup:
         texts = [source.code for source in run.code.sources.values()]
         is_own = lookup.kind == "variable" or (frame.source and [c.name for c in nearest] in ([], ["self"]))
         if _is_bound_somewhere(lookup, frame, texts):
@@ -98,8 +102,10 @@ def _basis(
             is_written = any(f"{quote}{lookup.name}{quote}" in text for quote in "'\"" for text in texts)
             return "kinds" if is_written else "values"
         return "source" if is_own else "kinds"
-    if lookup:
-        return "source" if frame.source or frame.module.startswith("torch.nn.") else "kinds"
+    if ErrorText.WRONG_COUNT_TO_UNPACK.found_in(error) and not any(
+        clue.length for clue in nearest if clue.value.kind == "list"
+    ):
+        return "kinds"
     if isinstance(error, TypeError) or (nearest and all(map(_is_about_kind, nearest))):
         return "kinds"
     return "values"

@@ -54,12 +54,20 @@ def _failed_lookups(
             if holder is UNKNOWN or type(holder) is type(error.obj):
                 keys = error.obj if isinstance(error.obj, Mapping) else ()
                 lookup = Lookup("attribute", node.attr, _names([*keys, *dir(error.obj)]))
-                yield lookup._replace(of_tensors=hasattr(torch.Tensor, node.attr)), [node.value]
+                is_item = node.attr in keys if keys else _is_own_table(error.obj)
+                yield (
+                    lookup._replace(of_tensors=hasattr(torch.Tensor, node.attr), is_item=is_item),
+                    [node.value],
+                )
         elif isinstance(node, ast.Subscript) and isinstance(error, KeyError):
             holder, key = frame.value_of(node.value), frame.value_of(node.slice)
             is_table = isinstance(holder, Mapping | torch.nn.ModuleDict) or hasattr(type(holder), "columns")
             if is_table and isinstance(key, str) and key not in holder:
                 yield Lookup("key", key, _names(holder)), [node.value, node.slice]
+
+
+def _is_own_table(holder: Any) -> bool:
+    return inspect.isfunction(getattr(type(holder), "__getitem__", None)) and not hasattr(holder, "__len__")
 
 
 def _of_parameter(text: str, frames: list[Frame]) -> Missed | None:

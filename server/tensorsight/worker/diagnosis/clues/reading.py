@@ -53,7 +53,7 @@ def reads_in(
             yield from [Read(node, aspect, rivals)] if is_path(node) else ()
         case ast.Subscript(value=ast.Attribute(attr="shape") as sizes):
             yield from reads_in(sizes, aspect, rivals)
-        case ast.Name(id="self"):
+        case ast.Name(id="self") | ast.Name(ctx=ast.Store()):
             pass
         case ast.expr() if is_path(node):
             yield Read(node, aspect, rivals)

@@ -71,7 +71,10 @@ class Slice:
         if subjects:
             self._steps += (_Step(0, Read(subject), 0) for subject in subjects)
         elif tests is None:
-            self._steps += (_Step(0, read, 0) for read in self._operands(frame.failing))
+            # Where a statement itself fails, as an unpacking does, its expressions are the operands.
+            is_statement = bool(frame.path) and isinstance(frame.path[-1], ast.stmt)
+            failing: list[ast.expr] = [ast.Tuple(frame.failing)] if is_statement else frame.failing
+            self._steps += (_Step(0, read, 0) for read in self._operands(failing))
         else:
             for at, test in enumerate(tests):
                 self._add(0, test, min(at, 1))
@@ -118,7 +121,11 @@ class Slice:
     def _note(self, clue: Clue, value: Any) -> bool:
         """Whether it is new. An item that the error is about stands beside its container."""
         key = (clue.name, clue.value, clue.span)
-        if key in self._clues:
+        if known := self._clues.get(key):
+            # A test of its class mostly guards the test that matters.
+            says_more = known.aspect in ("kind", None) and (clue.rivals or clue.aspect not in ("kind", None))
+            if says_more and clue.distance == known.distance:
+                self._clues[key] = known._replace(aspect=clue.aspect, rivals=known.rivals + clue.rivals)
             return False
         if isinstance(value, torch.Tensor):
             clue = clue._replace(node=self._recorder.node_of(value))
@@ -144,7 +151,7 @@ class Slice:
             if is_copy and root is node and reading.is_path(made):
                 self._steps.appendleft(step._replace(read=step.read._replace(node=made)))
             else:
-                self._add(step.frame, made, step.distance + 1, step.read.aspect)
+                self._add(step.frame, made, step.distance + 1, _passed_on(step.read))
         if root.id in frame.locals and (root.id in frame.parameters or root.id in frame.code.co_freevars):
             self._to_caller(step, frame.locals[root.id], root is node)
 
@@ -161,7 +168,7 @@ class Slice:
                 return
             if not same and not any(_passes_on(part) for part in caller.failing):
                 for part in caller.failing if not caller.source else ():
-                    self._add(at, part, distance + 2, step.read.aspect)
+                    self._add(at, part, distance + 2, _passed_on(step.read))
                 return
 
     def _owners(self, frame: int, node: ast.expr, value: Any) -> Iterator[Owner]:
@@ -205,6 +212,11 @@ def _items(node: ast.AST) -> list[ast.AST]:
         case ast.keyword(value=item) | ast.Starred(value=item) | ast.ListComp(elt=item):
             return _items(item)
     return [node]
+
+
+def _passed_on(read: Read) -> Aspect | None:
+    """A dtype or a size comes from that of the operands, and a class need not."""
+    return None if read.aspect == "kind" else read.aspect
 
 
 def _prefixes(node: ast.expr) -> list[ast.expr]:
