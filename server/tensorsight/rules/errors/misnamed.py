@@ -100,7 +100,8 @@ def _in_settings(
 def _under_another_key(context: Context, failure: Failure, lookup: Lookup) -> Fault | None:
     """A mapping that is spread into the call has the missing argument, under a name that no parameter has."""
     spare = [key for clue in failure.clues for key in clue.keys or () if key not in lookup.known]
-    parts = (key for key in spare if key in lookup.name.split("_"))
+    words = lookup.name.split("_")
+    parts = (key for key in spare if key[2:] and any(word.startswith(key.rstrip("s")) for word in words))
     wrong = closest(lookup.name, spare) or next(parts, None)
     return _at_key(context, failure, wrong, lookup.name) if wrong else None
 
@@ -182,7 +183,7 @@ def _respelled(site: Site, wrong: str, right: str) -> Fix | None:
     source, (start, _) = site.file.source, site.file.source.offsets_of(site.span)
     at = site.text.rfind(wrong) if isinstance(site.node, ast.Attribute) else site.text.find(wrong)
     change = [Edit(source.span_of(start + at, start + at + len(wrong)), right)] if at >= 0 else None
-    return edits.fix("rewrite", f"write `{right}` for `{wrong}`", change, subject=wrong)
+    return edits.fix("rewrite", f"write `{right}` for `{wrong}`", change, subject="spelling")
 
 
 def _name_at(node: ast.AST) -> object:

@@ -125,15 +125,14 @@ def _handed_over(context: Context, failure: Failure, clue: Clue) -> Sighting | N
         found = found or [item for item in everything if item.value.keys == clue.keys]
     elif clue.value.kind not in _COMMON_KINDS and is_named_kind(failure, clue.value):
         found = found or [item for item in everything if item.value.kind == clue.value.kind]
-    sighting: Sighting
-    for sighting in reversed(found):
-        site = context.site(sighting.span)
-        above = site.file.parent(site.node)
-        if isinstance(
-            above, ast.Call | ast.keyword | ast.Return | ast.Yield | ast.Tuple | ast.Dict | ast.List
-        ):
-            return sighting
-    return None
+    return next((item for item in reversed(found) if _is_handed_on(context.site(item.span))), None)
+
+
+def _is_handed_on(site: Site) -> bool:
+    above = site.file.parent(site.node)
+    return isinstance(
+        above, ast.Call | ast.keyword | ast.Return | ast.Yield | ast.Tuple | ast.Dict | ast.List
+    )
 
 
 def _sightings_of(context: Context, value: Glimpse) -> list[Sighting]:

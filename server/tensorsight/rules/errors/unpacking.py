@@ -30,7 +30,7 @@ def unpacked(context: Context, failure: Failure) -> Iterator[Fault]:
             target, given = statement.to(names), statement.to(value)
         case _:
             return
-    if not any(clue.span and not clue.distance for clue in failure.clues):  # a library's own line failed
+    if any(not clue.span and not clue.distance for clue in failure.clues):  # a library's own line failed
         return
     count, outcome = len(names.elts), f"{failure.error}: {headline(failure)}"
     shaped = next((clue.node for clue in failure.clues if clue.aspect == "shape"), None)

@@ -160,8 +160,9 @@ class _Follower:
                 found.append(Binding(site.to(parameter[0]), None))
             elif isinstance(scope, Function) and name in _collectors(scope) and not found:
                 # `*args` and `**kwargs` hold the arguments of the call.
-                is_known = scope is functions[0] and hop.callers
-                return (Hop(self.context.site(hop.callers[0]), hop.callers[1:]), True) if is_known else None
+                known = hop.callers if scope is functions[0] else ()
+                calls = [self.context.site(known[0])] if known else self._calls_of(site.to(scope))
+                return (Hop(calls[0], known[1:]), True) if len(calls) == 1 else None
             if not found:
                 continue
             callers = hop.callers if scope in functions[:1] else ()

@@ -114,6 +114,9 @@ def _path_to(tree: ast.Module, start: tuple[int, int], end: tuple[int, int]) -> 
     path: list[ast.AST] = [tree]
     while below := next((node for node in _placed_children(path[-1]) if _covers(node, start, end)), None):
         path.append(below)
+    # An assignment fails at its target, over its value.
+    while type(getattr(path[-1], "ctx", None)) is ast.Store:
+        path.pop()
     return path if path[1:] else []
 
 

@@ -55,7 +55,7 @@ def reads_in(
             yield from reads_in(sizes, aspect, rivals)
         case ast.Name(id="self") | ast.Name(ctx=ast.Store()):
             pass
-        case ast.expr() if is_path(node):
+        case ast.expr() if is_path(node) and type(getattr(node, "ctx", None)) is not ast.Store:
             yield Read(node, aspect, rivals)
         case ast.Compare(left=left, comparators=others):
             sides = (left, *others)

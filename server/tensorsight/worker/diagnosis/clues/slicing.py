@@ -107,6 +107,8 @@ class Slice:
             node, value = node.value, owner
         span = frame.source.span(node) if frame.source else None
         seen = self._probes.latest_at(span) if span and value is UNKNOWN else None
+        if value is UNKNOWN and seen is None and isinstance(node, ast.Subscript):
+            self._take(step._replace(read=step.read._replace(node=node.value)))
         if (value is UNKNOWN and seen is None) or _is_code(value):
             return
         name, rivals = ast.unparse(node), tuple(islice(_rivals(frame, step.read.rivals), _MOST_RIVALS))
