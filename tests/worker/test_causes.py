@@ -395,6 +395,27 @@ def test_slip_in_a_class_with_guessed_inputs(bench):
     assert "import math" in bench.fixed(finding)
 
 
+@pytest.mark.parametrize(
+    ("built", "called", "is_found"),
+    [
+        ("self.head = nn.Linear(widht, 2)  # <- uncaught-error", "self.head(x)", True),
+        ("self.head = nn.Linear(width, 2)", "self.head(x) * self.width  # <- torch-error", True),
+        ("self.head = nn.Linear(width, 2)", "self.head(self.encoder(x))", False),
+        ("if kind == 'wide': self.head = nn.Linear(width, 2)", "self.head(x)", False),
+    ],
+)
+def test_missing_name_that_no_guess_explains(bench, built, called, is_found):
+    code = f"""
+        class Net(nn.Module):
+            def __init__(self, width, kind=None):
+                super().__init__()
+                {built}
+            def forward(self, x):
+                return {called}
+    """
+    assert bool(bench.expect(bench.trace(code, "Net").findings)) == is_found
+
+
 def test_string_from_a_flag(bench):
     code = """
         import argparse

@@ -58,15 +58,15 @@ def has_arguments(context: Context) -> bool:
 
 
 def is_optional(context: Context, trail: Trail) -> bool:
-    """Whether a None is there on purpose, so that the line which cannot take it is as likely to be wrong."""
-    if trail.clue.value.kind != "NoneType":
+    """Whether a None or an empty list is there on purpose, so that the line which cannot take it is wrong."""
+    if trail.clue.value.kind != "NoneType" and trail.clue.length != 0:
         return False
     last = trail.hops[-1]
     if last.default_of:
         return not any(fix for _, fix in _supplied(context, last))
     above = list(last.site.file.ancestors(last.site.node))[:2]
     is_branch = any(isinstance(node, ast.IfExp | ast.If) for node in above)
-    return isinstance(last.site.node, ast.Constant) and is_branch
+    return isinstance(last.site.node, ast.Constant | ast.List | ast.Tuple) and is_branch
 
 
 def is_item_for_sequence(failure: Failure, trail: Trail) -> bool:

@@ -7,14 +7,15 @@ import re
 from dataclasses import replace
 
 from tensorsight.core.error_texts import ErrorText
-from tensorsight.core.evidence import Basis, Clue, Failure, Lookup
+from tensorsight.core.evidence import Failure
+from tensorsight.core.files import is_notebook
 from tensorsight.core.ops import family
 from tensorsight.worker.base import WORKER_FOLDER
 from tensorsight.worker.base.errors import entries_of, is_raise, notes_of, text_of
 from tensorsight.worker.base.features import Run
+from tensorsight.worker.diagnosis.basis import basis_of
 from tensorsight.worker.diagnosis.clues.frames import Frame, frames_of
 from tensorsight.worker.diagnosis.clues.lookups import missed_by
-from tensorsight.worker.diagnosis.clues.reading import definitions_of
 from tensorsight.worker.diagnosis.clues.slicing import Slice
 from tensorsight.worker.recording.probes import Probes
 from tensorsight.worker.recording.recorder import Recorder
@@ -57,7 +58,7 @@ def inquired(failure: Failure, error: BaseException, run: Run) -> Failure | None
         return failure
     if _is_beyond_the_program(error, frames, reads.names):
         return None
-    return replace(failure, basis=_basis(error, inner[0], lookup, clues, run))
+    return replace(failure, basis=basis_of(error, inner[0], lookup, clues, run.code))
 
 
 def _whole_text(error: BaseException) -> str:
@@ -74,80 +75,11 @@ def _is_beyond_the_program(error: BaseException, frames: list[Frame], names: set
     return (
         isinstance(error, _NOT_FAULTS)
         or is_verdict
+        # A kernel has names from magics, and from cells that are gone.
+        or (isinstance(error, NameError) and is_notebook(last_own.code.co_filename))
         or (is_ours and is_raise(entries_of(error)[-1]) and raiser is last_own)
         or any(isinstance(node, ast.Import | ast.ImportFrom) for node in last_own.path[-1:])
         or (not raiser.source and raiser.module.partition(".")[0] in _ABOUT_THE_WORLD)
         or any(map(_SURROUNDINGS.fullmatch, names))
         or (is_raise(raiser.entry) and ErrorText.ABOUT_THE_MACHINE.found_in(error))
     )
-
-
-def _basis(
-    error: BaseException, frame: Frame, lookup: Lookup | None, clues: tuple[Clue, ...], run: Run
-) -> Basis:
-    nearest = [clue for clue in clues if clue.distance == 0]
-    if lookup and lookup.kind in ("argument", "keyword", "arguments"):
-        is_spread = any(clue.keys or clue.length is not None for clue in clues if clue.span)
-        # With a guessed call, the frame that made it has no source.
-        return "source" if frame.source and not is_spread else "kinds"
-    # A loop that was cut leaves a None, a counter or an empty list where the whole one leaves something else.
-    if any(_may_be_unset(clue, frame) for clue in nearest):
-        return "values"
-    if lookup:
-        texts = [source.code for source in run.code.sources.values()]
-        is_own = lookup.kind == "variable" or (frame.source and [c.name for c in nearest] in ([], ["self"]))
-        if _is_bound_somewhere(lookup, frame, texts):
-            return "values"
-        if lookup.kind == "key":
-            is_written = any(f"{quote}{lookup.name}{quote}" in text for quote in "'\"" for text in texts)
-            return "kinds" if is_written else "values"
-        return "source" if is_own else "kinds"
-    if ErrorText.WRONG_COUNT_TO_UNPACK.found_in(error) and not any(
-        clue.length for clue in nearest if clue.value.kind == "list"
-    ):
-        return "kinds"
-    if isinstance(error, TypeError) or (nearest and all(map(_is_about_kind, nearest))):
-        return "kinds"
-    return "values"
-
-
-def _is_about_kind(clue: Clue) -> bool:
-    is_option = clue.value.kind in ("bool", "dtype") or (clue.value.kind == "str" and bool(clue.rivals))
-    return clue.aspect in ("dtype", "device", "kind") or is_option
-
-
-def _may_be_unset(clue: Clue, frame: Frame) -> bool:
-    if clue.value.kind != "NoneType" and clue.value.plain != 0 and clue.length != 0:
-        return False
-    if clue.value.kind == "bool":
-        return False
-    is_passed = clue.name in frame.parameters and not (
-        frame.function and any(definitions_of(clue.name, frame.function, frame.entry.tb_lineno))
-    )
-    return not is_passed and not clue.name.endswith(")")
-
-
-def _is_bound_somewhere(lookup: Lookup, frame: Frame, texts: list[str]) -> bool:
-    """Whether a line that was skipped, such as one under `if loss < best:`, might have set it."""
-    if lookup.kind == "variable":
-        scopes = [frame.function, *frame.path[:1]] if frame.function else frame.path[:1]
-    else:
-        scopes = [ast.parse(text) for text in texts if lookup.name in text]
-    in_loops = (
-        node
-        for scope in scopes
-        for block in ast.walk(scope)
-        if isinstance(block, ast.For | ast.While) or (lookup.kind != "variable" and _is_later_method(block))
-        for node in ast.walk(block)
-    )
-    stored = (node for node in in_loops if type(getattr(node, "ctx", None)) is ast.Store)
-    field = {"variable": "id", "attribute": "attr"}.get(lookup.kind)
-    names = (
-        getattr(node, field, None) if field else getattr(getattr(node, "slice", None), "value", None)
-        for node in stored
-    )
-    return lookup.name in names
-
-
-def _is_later_method(node: ast.AST) -> bool:
-    return isinstance(node, ast.FunctionDef) and node.name != "__init__"

@@ -49,7 +49,11 @@ def _failed_lookups(
     error: BaseException, frame: Frame, nodes: list[ast.AST]
 ) -> Iterator[tuple[Lookup, list[ast.expr]]]:
     for node in nodes:
-        if isinstance(node, ast.Attribute) and isinstance(error, AttributeError) and node.attr == error.name:
+        if (
+            isinstance(node, ast.Attribute)
+            and isinstance(error, AttributeError)
+            and _is_named(node, error.name)
+        ):
             holder = frame.value_of(node.value)
             if holder is UNKNOWN or type(holder) is type(error.obj):
                 keys = error.obj if isinstance(error.obj, Mapping) else ()
@@ -64,6 +68,11 @@ def _failed_lookups(
             is_table = isinstance(holder, Mapping | torch.nn.ModuleDict) or hasattr(type(holder), "columns")
             if is_table and isinstance(key, str) and key not in holder:
                 yield Lookup("key", key, _names(holder)), [node.value, node.slice]
+
+
+def _is_named(node: ast.Attribute, name: str | None) -> bool:
+    """Python puts the class's name before a private one."""
+    return node.attr == name or (node.attr.startswith("__") and str(name).endswith(node.attr))
 
 
 def _is_own_table(holder: Any) -> bool:

@@ -21,6 +21,7 @@ from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.patches import Patch, wrap
 from tensorsight.worker.base.rendering import constructor_arguments, constructor_frame
 from tensorsight.worker.diagnosis import diagnose
+from tensorsight.worker.diagnosis.basis import is_slip
 from tensorsight.worker.recording.recorder import Recorder
 from tensorsight.worker.targets.calling import Arguments, consumed, run_backward
 from tensorsight.worker.targets.scope import Scope
@@ -105,6 +106,9 @@ class Attempts(ExitStack):
         for part, training in self._last[2]:
             part.training = training
         return self._last[1]
+
+    def is_slip(self, error: BaseException) -> bool:
+        return is_slip(error, self._run.code)
 
     def build_error(self, text: str) -> tuple[BaseException, Progress] | None:
         before = self._builds.count
