@@ -11,6 +11,7 @@ SAMPLES = {
     "overwritten_activation": ("inplace-on-saved-tensor", "encoder.py", "state[:, 0] = 0"),
     "numpy_float64": ("dtype-mismatch", "dataset.py", "torch.from_numpy("),
     "layer_size": ("shape-mismatch", "model.py", "nn.Linear(784"),
+    "config_size": ("shape-mismatch", "sizes.json", "head_in"),
 }
 
 
@@ -34,7 +35,7 @@ def test_the_finding_is_at_the_cause_and_its_fix_makes_the_program_run(sample, t
     fix = finding["fixes"][0]
     assert fix["verified"]
     edits = [Edit(Span(*(edit[key] for key in Span._fields)), edit["text"]) for edit in fix["edits"]]
-    for path in tmp_path.glob("*.py"):
+    for path in tmp_path.glob("*.*"):
         path.write_text(Source(path.name, path.read_text()).edited(edits).text)
     run = subprocess.run([sys.executable, "train.py"], cwd=tmp_path, env=ENVIRONMENT, capture_output=True)
     assert run.returncode == 0, run.stderr

@@ -110,6 +110,11 @@ def test_commands_completion_and_statusline(play, project):
     play("commands", FROM_SOURCE)
 
 
+def test_a_finding_in_a_config_file(play, project):
+    copy_sample("config_size", project)
+    play("configs", FROM_SOURCE)
+
+
 def test_install_from_the_readme(play, neovim, project, repository, tmp_path):
     copy_sample("layer_size", project)
     has_pack = version_of(neovim) >= FIRST_WITH_PACK

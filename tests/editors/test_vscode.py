@@ -105,6 +105,15 @@ def test_check_trace_and_fix_a_notebook(code, project, tmp_path):
     assert "Traceback" not in code.output()
 
 
+def test_a_finding_in_a_config_file(code, tmp_path):
+    project = tmp_path / "sizes"
+    copy_sample("config_size", project)
+    environment(project / ".venv", "torch", "numpy")
+    code.play("config", project)
+    assert '"head_in": 16' in (project / "sizes.json").read_text()
+    assert "Traceback" not in code.output()
+
+
 def test_an_untrusted_workspace_runs_nothing_until_it_is_trusted(code, project, tmp_path):
     ran = code.home / "ran"
     for name in (".venv/bin/python", "bin/python3", "bin/python3.99", "chosen"):

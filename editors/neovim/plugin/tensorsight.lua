@@ -21,11 +21,23 @@ vim.api.nvim_create_autocmd("LspAttach", {
   group = group,
   callback = function(event)
     local client = vim.lsp.get_client_by_id(event.data.client_id)
-    if client and client.name == "tensorsight" then
+    if client and client.name == "tensorsight" and not require("tensorsight.configs").is_config(event.buf) then
       require("tensorsight.decorations").attach(event.buf)
+      vim.schedule(require("tensorsight.configs").attach_all)
       vim.cmd.redrawstatus({ bang = true })
     end
   end,
+})
+
+-- Not `filetypes`, which would start the server for any YAML file.
+-- It is scheduled, since Neovim detaches a client from a buffer whose type is being set to any other.
+vim.api.nvim_create_autocmd({ "BufReadPost", "FileType" }, {
+  group = group,
+  callback = vim.schedule_wrap(function(event)
+    if package.loaded["tensorsight.configs"] then
+      require("tensorsight.configs").attach(event.buf)
+    end
+  end),
 })
 
 -- Neovim passes over a server that it cannot run, and tells only its log.

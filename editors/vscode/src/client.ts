@@ -5,6 +5,8 @@ import * as vscode from "vscode";
 import { LanguageClient, RevealOutputChannelOn } from "vscode-languageclient/node";
 import { SECTION } from "./protocol";
 
+const CONFIG_FILES = "**/*.{yaml,yml,json,toml}";
+
 export interface Launch {
   python: string;
   extensionPath: string;
@@ -24,7 +26,11 @@ export function createClient(launch: Launch): LanguageClient {
     options: { cwd: launch.extensionPath },
   };
   return new LanguageClient(SECTION, "Tensorsight", server, {
-    documentSelector: ["file", "vscode-notebook-cell"].map((scheme) => ({ scheme, language: "python" })),
+    documentSelector: [
+      ...["file", "vscode-notebook-cell"].map((scheme) => ({ scheme, language: "python" })),
+      // By name, since TOML is plain text without an extension for it.
+      { scheme: "file", pattern: CONFIG_FILES },
+    ],
     initializationOptions: { [SECTION]: {}, trusted: launch.trusted },
     outputChannel: launch.log,
     revealOutputChannelOn: RevealOutputChannelOn.Never,

@@ -89,6 +89,22 @@ async function notebook(code: Workbench): Promise<void> {
   await fix(code);
 }
 
+async function config(code: Workbench): Promise<void> {
+  const size = /"head_in":\s16/;
+  await code.open("train.py");
+  await code.find(LENS, "Trace script").click();
+  await code.seeStatus("train.py: 1 finding");
+  await code.open("sizes.json");
+  await code.hover(size, "16", /is built for size 16, but gets 32/);
+  await code.seeNo(LENS);
+  await code.quickFix(size, "16", /change 16 to 32.*verified/i);
+  await code.seeLine(/"head_in":\s32/);
+  await code.seeNo(FINDING);
+  // The fix is not saved: the program must read the buffer.
+  await code.command("Tensorsight: Re-trace");
+  await code.seeStatus("train.py: no findings");
+}
+
 async function untrusted(code: Workbench): Promise<void> {
   await code.open("encoder.py");
   // The workspace's settings and its pyproject.toml both ignore this finding.
@@ -135,6 +151,7 @@ async function noPython(code: Workbench): Promise<void> {
 export const SCENARIOS: Record<string, (code: Workbench) => Promise<void>> = {
   file,
   notebook,
+  config,
   untrusted,
   interpreters,
   noPython,

@@ -13,7 +13,9 @@ function M.receive(_, status, context)
   by_client[context.client_id] = status
   local client = vim.lsp.get_client_by_id(context.client_id)
   for buffer in pairs(client and client.attached_buffers or {}) do
-    require("tensorsight.decorations").refresh_lenses(buffer)
+    if not require("tensorsight.configs").is_config(buffer) then
+      require("tensorsight.decorations").refresh_lenses(buffer)
+    end
   end
   if client and status.state ~= "running" then
     require("tensorsight.model").refresh(client)

@@ -15,6 +15,7 @@ from ruamel.yaml.nodes import ScalarNode
 from tensorsight.static.syntax.configs.nodes import Nodes, Pair
 
 _PROPERTIES = re.compile(r"(?:[&!]\S*(?:\s|#.*)*)*")
+_INDICATOR = re.compile(r"(?:\s|#.*$)*[:-]", re.MULTILINE)
 _TYPES = ("int", "float", "bool", "null")
 
 
@@ -59,7 +60,13 @@ class _Reader:
         items: list[ast.expr] = []
         is_mapping, start = isinstance(opening, events.MappingStartEvent), opening.start_mark.index
         while not isinstance(event := next(self._events), events.CollectionEndEvent):
-            items.append(self._value(event, is_key=is_mapping and len(items) % 2 == 0))
+            item = self._value(event, is_key=is_mapping and len(items) % 2 == 0)
+            # The parser may place a value that is left out as far on as the next token.
+            if event.start_mark.index == event.end_mark.index and isinstance(item, ast.Constant):
+                before = self._nodes.extents[items[-1]][1] if items else start
+                if indicator := _INDICATOR.match(self._text, before):
+                    self._nodes.placed(item, indicator.end(), indicator.end())
+            items.append(item)
         end = event.end_mark.index if opening.flow_style or not items else self._nodes.extents[items[-1]][1]
         if not is_mapping:
             return self._nodes.sequence(items, start, end)
