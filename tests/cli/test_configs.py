@@ -20,8 +20,7 @@ def test_each_format_places_it_in_the_file(bench):
     outcome = Outcome(report.findings, Sources(bench.engine.source, report.sources), (report,))
 
     def text(name):
-        lines = formats.render(name, outcome)
-        return "\n".join("".join(p if isinstance(p, str) else p[0] for p in line) for line in lines)
+        return formats.render(name, outcome)
 
     assert "--> sizes.json:4:16" in text("text") and '4 +     "head_in": 32' in text("text")
     assert text("concise").startswith("sizes.json:4:16: ")

@@ -158,6 +158,7 @@ def test_a_flag_wins_over_a_file_and_a_file_over_a_default():
     files = {"a.py": ARGPARSE, "a.yaml": "hidden_size: 16\nmodel: {rate: 0.5}"}
     assert found(files, "args hidden_size", 16) == "a.yaml:1 16"
     assert found(files, "model rate", 0.5, "--lr .5") == "a.py:2 by --lr .5"
+    assert found(files, "hidden_size", 16, "-w 32 --init_args") == "a.yaml:1 16"
 
 
 FIELDS = "from transformers import HfArgumentParser\nclass Args:\n    dim: int = field(default=4)\n"

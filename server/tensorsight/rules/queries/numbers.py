@@ -181,6 +181,8 @@ def _key_path(node: ast.AST) -> list[str]:
     match node:
         case ast.Name(id=name):
             return [name]
+        case ast.Attribute(attr="shape"):
+            return []
         case (
             ast.Attribute(value=owner, attr=key)
             | ast.Subscript(value=owner, slice=ast.Constant(value=key))

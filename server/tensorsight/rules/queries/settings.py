@@ -47,7 +47,7 @@ def setting_for(context: Context, names: Sequence[str], value: Scalar) -> Settin
     they may be keys, variables, or the class that takes the value. An index may follow the last.
     """
     path = tuple(part for name in names for part in path_of(name))
-    if context.trace is None or not path:
+    if context.trace is None or not path or named(path)[-1].isdigit():
         return None
     if _Settings not in context.memo:
         context.memo[_Settings] = _Settings(context, context.trace)
@@ -123,6 +123,7 @@ class _Settings:
                 given.path: given
                 for line in trace.command_lines
                 for flag in flags_in(line)
+                if flag.path
                 for given in _readings(flag, declared.options)
             }.values()
         )
@@ -138,7 +139,7 @@ class _Settings:
         found = [(_fit(path, given.path, _PARSED), self._shown(given, path)) for given in flags]
         found += self._through(filter(self._is_in_effect, keys), path, value)
         # Two files with the same keys need not have been merged, as for a teacher and a student.
-        unmerged = (key for key in keys if is_config(key.value.file.path) and not self._override(key))
+        unmerged = (key for key in keys if is_config(key.value.file.path))
         found = found or self._through(unmerged, path, value)
         best = max((fit for fit, _ in found), default=None)
         settings = {setting for fit, setting in found if fit == best}
@@ -157,7 +158,12 @@ class _Settings:
         return last.file is key.name.file or not is_config(last.file.path)
 
     def _override(self, key: Key) -> _Given | None:
-        return next((given for given in self._given if given.path in (key.path, named(key.path))), None)
+        """A plain option need not replace a file's key of that name: many programs let the file win."""
+        in_file = is_config(key.value.file.path)
+        same = (given for given in self._given if given.path in (key.path, named(key.path)))
+        return next(
+            (given for given in same if not in_file or not given.flag.is_dashed or given.path[1:]), None
+        )
 
     def _holding(self, key: Key, value: Scalar, depth: int) -> Iterator[Setting | None]:
         """What gives a key this value, if it has it."""

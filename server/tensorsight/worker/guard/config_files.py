@@ -13,6 +13,7 @@ from tensorsight.worker.base.patches import Patch, rebind, wrap
 
 # A program reads its configs before its data, which may be a JSON file for each sample.
 MOST_CONFIGS = 100
+_MOST_BYTES = 4 * MAX_CONFIG_BYTES
 
 
 class ConfigFiles(Feature):
@@ -23,6 +24,7 @@ class ConfigFiles(Feature):
         # The file in the scratch folder that stands in for each one with other text in a buffer.
         self._copies: dict[str, str] = {}
         self._written: set[str] = set()
+        self._room = _MOST_BYTES
 
     def patches(self) -> Iterator[Patch]:
         yield wrap("builtins:open", self._open, "a config file may have unsaved text, or a fix to try")
@@ -52,7 +54,7 @@ class ConfigFiles(Feature):
 
     def _note(self, path: str, plain_open: Callable[..., Any]) -> None:
         try:
-            if not os.path.isfile(path) or os.path.getsize(path) > MAX_CONFIG_BYTES:
+            if not os.path.isfile(path) or os.path.getsize(path) > min(MAX_CONFIG_BYTES, self._room):
                 return
             with plain_open(path, "rb") as file:
                 data = file.read()
@@ -66,3 +68,4 @@ class ConfigFiles(Feature):
         except (UnreadableSource, UnicodeError, OSError):
             return
         self._digests[path] = source.digest
+        self._room -= len(data)

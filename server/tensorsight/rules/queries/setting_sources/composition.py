@@ -57,7 +57,7 @@ class _Composer:
             for found in filter(None, map(_APPENDED.fullmatch, self._words)):
                 for option in found[2].split(","):
                     entries += self._selected(part, primary, found[1], option, or_another=False)
-        for entry in entries:
+        for entry in dict.fromkeys(entries):
             yield from [part] if entry == part else self.parts(entry, primary, (*inside, part.file))
 
     def _bases(self, part: _Part) -> Iterator[_Part]:

@@ -17,6 +17,7 @@ _PARSERS = (
     *("tyro", "fire", "typer", "hydra", "omegaconf"),
 )
 _PARSING = ("parse_args", "parse_known_args", "parse_args_into_dataclasses", "merge_from_list")
+_WORDS = ("DEFINE_", *(f".{name}(" for name in (*_DECLARING, *_PARSING)))
 _SWITCHES = {"store_true": True, "store_false": False}
 
 
@@ -42,7 +43,7 @@ class Declarations:
         self.parsers: list[Site] = []
         is_derived = any(_is_parser(name) for file in files for name in file.imports.values())
         for file in files:
-            if is_derived or any(word in file.source.text for word in (*_DECLARING, *_PARSING, "DEFINE_")):
+            if is_derived or any(word in file.source.text for word in _WORDS):
                 self._read(file, is_derived)
 
     def _read(self, file: ParsedFile, is_derived: bool) -> None:
