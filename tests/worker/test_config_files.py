@@ -101,6 +101,13 @@ def test_a_key_that_was_never_passed_is_not_blamed(bench):
     assert place.startswith("net.py")
 
 
+def test_a_key_that_sets_both_sizes_is_not_blamed(bench):
+    layers = "nn.Linear(8, cfg['model']['hidden'] * 2), nn.Linear(cfg['model']['hidden'], 2)"
+    report = traced(bench, {"sizes.json": SIZES}, f"{LOAD}nn.Sequential({layers})(torch.ones(4, 8))")
+    finding, place = only_finding(report)
+    assert place.startswith("main.py") and finding.fixes[0].verified
+
+
 def test_a_flag_is_named_and_its_default_is_left_alone(bench):
     code = """
         import argparse

@@ -174,7 +174,7 @@ def _sets_both(context: Context, origin: SizeOrigin, other: SizeOrigin) -> bool:
     if not origin.hops or not origin.hops[0].relayed or not other.hops:
         return False
     computed = numbers.chosen_at(other.hops)
-    names = (computed.site.to(node) for node in ast.walk(computed.site.node) if isinstance(node, ast.Name))
+    names = (computed.site.to(node) for node in ast.walk(computed.site.node) if isinstance(node, ast.expr))
     chains = (numbers.chain(context, name, computed.callers) for name in names)
     return any(numbers.chosen_at(hops).site.span == origin.span for hops in chains)
 
