@@ -126,9 +126,7 @@ class Engine:
                 item for item in tracked.findings if item.span.path == path
             )
         findings = rule_runner.merge(traced, static, traces)
-        findings += [
-            item for item in stale if not any(rule_runner.same_fault(item, other) for other in findings)
-        ]
+        findings += rule_runner.others(stale, findings)
         return checker.reported([] if reports else [path], findings)
 
     def check_all(self, paths: list[str]) -> tuple[list[Finding], dict[str, str]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import cast
@@ -32,23 +33,27 @@ def merge(
     """Where both see one fault, keep the trace's account of it."""
     kept: dict[tuple[object, ...], Finding] = {}
     traced = list(traced)
-    static = [item for item in static if not any(same_fault(item, seen) for seen in traced)]
-    for finding in [
-        *traced,
-        *(item for item in static if not any(_refutes(trace, item) for trace in traces)),
-    ]:
+    inferred = (item for item in others(static, traced) if not any(_refutes(trace, item) for trace in traces))
+    for finding in [*traced, *inferred]:
         kept.setdefault((finding.rule, finding.span), finding)
-    findings = list(kept.values())
+    errors: dict[object, list[Finding]] = defaultdict(list)
+    for finding in kept.values():
+        if finding.severity == "error":
+            errors[finding.span[:2]].append(finding)
+            errors[finding.symptom].append(finding)
     return sorted(
-        (item for item in findings if not _is_explained(item, findings)), key=lambda item: item.span
+        (item for item in kept.values() if not _is_explained(item, errors)), key=lambda item: item.span
     )
 
 
-def same_fault(first: Finding, second: Finding) -> bool:
-    same_line = first.span[:2] == second.span[:2]
-    return first.rule == second.rule and (
-        same_line or (first.symptom is not None and first.symptom == second.symptom)
-    )
+def others(findings: Iterable[Finding], known: Iterable[Finding]) -> list[Finding]:
+    """Leaves out those that share a rule with a known finding, and a line or a symptom."""
+    marks = {mark for finding in known for mark in _marks(finding)}
+    return [finding for finding in findings if marks.isdisjoint(_marks(finding))]
+
+
+def _marks(finding: Finding) -> list[tuple[str, object]]:
+    return [(finding.rule, place) for place in (finding.span[:2], finding.symptom) if place]
 
 
 def selected(findings: Iterable[Finding], settings: Settings) -> list[Finding]:
@@ -67,10 +72,11 @@ def is_selected(name: str, settings: Settings) -> bool:
     return not rules_by_name()[name].optional or name in settings.severity
 
 
-def _is_explained(finding: Finding, others: list[Finding]) -> bool:
+def _is_explained(finding: Finding, errors: dict[object, list[Finding]]) -> bool:
+    """`errors` lists each error under its line, and under its symptom."""
     rules = rules_by_name()
     # One edit that fixes both an error and a warning on its line shows them to be one fault.
-    twins = (other for other in others if other.severity == "error" and other.span[:2] == finding.span[:2])
+    twins = errors.get(finding.span[:2], ())
     if (
         finding.severity != "error"
         and finding.fixes
@@ -80,12 +86,7 @@ def _is_explained(finding: Finding, others: list[Finding]) -> bool:
     generality = rules[finding.rule].generality
     if not generality or finding.symptom is None:
         return False
-    return any(
-        other.symptom == finding.symptom
-        and other.severity == "error"
-        and rules[other.rule].generality < generality
-        for other in others
-    )
+    return any(rules[other.rule].generality < generality for other in errors.get(finding.symptom, ()))
 
 
 def _refutes(trace: Trace, finding: Finding) -> bool:

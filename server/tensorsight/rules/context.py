@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, KeysView
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator, KeysView
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tensorsight.core.evidence import Evidence, Node, Stack, Value
 from tensorsight.core.source import Span
@@ -21,6 +21,7 @@ from tensorsight.static.workspace import Workspace
 if TYPE_CHECKING:
     from packaging.version import Version
 
+_Answer = TypeVar("_Answer")
 _LONGEST_QUOTE = 32
 _CONTAINERS = (ast.Tuple, ast.List, ast.keyword, ast.Starred)
 
@@ -63,6 +64,14 @@ class Context:
     usage: Usage
     python: str
     trace: Trace | None = None
+    _answers: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def once(self, question: Callable[..., _Answer], *arguments: Hashable) -> _Answer:
+        """`question(self, *arguments)`, kept so that no search of the whole run is made twice."""
+        key = question, *arguments
+        if key not in self._answers:
+            self._answers[key] = question(self, *arguments)
+        return self._answers[key]  # type: ignore[no-any-return]
 
     def version(self, package: str) -> Version | None:
         """The release that the project's interpreter has."""

@@ -3,15 +3,27 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import takewhile
 
 from tensorsight.core.evidence import Failure, Node
-from tensorsight.core.findings import Related
+from tensorsight.core.findings import Fix, Related
 from tensorsight.core.suspects import FreedGraph
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.lists import clear_after
 from tensorsight.rules.queries.failures import suspects, symptom
-from tensorsight.rules.queries.places import LOOPS, common_level, enclosing
+from tensorsight.rules.queries.places import (
+    LOOPS,
+    appended_within,
+    common_level,
+    enclosing,
+    means_the_same,
+    receiver,
+)
+from tensorsight.rules.queries.provenance import producer
+from tensorsight.rules.queries.syntax import same
 from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.training_events import parameter_ids
 from tensorsight.rules.wording import note
 
 
@@ -20,7 +32,8 @@ def check(context: Context) -> Iterator[Fault]:
     """Backward runs through a part of the graph that an earlier backward has freed.
 
     It happens when a state is carried from one step to the next without `detach`, when something
-    is computed once before the loop, or when two losses share a forward pass.
+    is computed once before the loop, when a list of log-probabilities is never cleared, or when two
+    losses share a forward pass. If the weights change between those two, the second use is blamed.
 
     Bad:
 
@@ -91,6 +104,9 @@ def _explain(context: Context, failure: Failure, user: Node, stale: Node) -> Fau
         return Fault(
             level[0].span, message, "computed before the loop", [note(user.stack, "used here")], fixes
         )
+    has_repeated = sum(event.stack == failure.stack for event in context.training.of_kind("backward")) > 1
+    if has_repeated and (kept := appended_within(context, stale)):
+        return _never_cleared(context, failure, kept)
     if not backwards or not backwards[-1].stack:
         return None
     earlier = context.site(backwards[-1].stack[0])
@@ -99,11 +115,49 @@ def _explain(context: Context, failure: Failure, user: Node, stale: Node) -> Fau
     later = context.training.events[
         len(context.training.events) - context.training.events[::-1].index(backwards[-1]) :
     ]
-    stepped = any(event.kind == "step" for event in later)
+    stepped = any(event.kind == "step" for event in later) or _is_updated_by_hand(context, stale)
     message = f"{name} is part of two backward passes, and the first frees its graph"
     span = uses[-1].span if uses and stepped else earlier.span
     related = [Related(earlier.span, "the first backward"), note(user.stack, f"{name} is used here")]
-    return Fault(span, message, "", related, [detach, retain] if stepped else [retain, detach])
+    if not stepped:
+        return Fault(span, message, "", related, [retain, detach])
+    again = _computed_again(context, uses[-1], stale) if uses else None
+    fixes = [detach, retain, again] if _reaches_weights_without(context, stale) else [again, retain]
+    return Fault(span, message, "", related, fixes)
+
+
+def _reaches_weights_without(context: Context, stale: Node) -> bool:
+    """Whether the failing backward would still have something to train if the tensor were detached."""
+    roots = context.training.of_kind("backward")[-1].nodes
+    around = (node for root in roots for node in root.ancestry(lambda at: at is not stale))
+    return any(node.parameter_id is not None and node.facts.requires_grad for node in around)
+
+
+def _is_updated_by_hand(context: Context, stale: Node) -> bool:
+    """Whether a weight that a tensor was computed with has been written since."""
+    weights = parameter_ids(stale.gradient_path())
+    since = takewhile(lambda node: node is not stale, reversed(context.evidence.nodes))
+    written = (node.inputs[0] for node in since if node.inputs and (node.in_place or node.op == "set_data"))
+    return any(producer(node, frozenset({"data", "detach"})).parameter_id in weights for node in written)
+
+
+def _computed_again(context: Context, use: Site, stale: Node) -> Fix | None:
+    if (named := context.assignment_of(stale)) is None:
+        return None
+    match (made := context.site(named).statement).node:
+        case ast.Assign(targets=[target], value=ast.Call() as value) if same(target, use.node):
+            reads_itself = any(same(target, node) for node in ast.walk(value) if isinstance(node, ast.expr))
+            if not reads_itself and means_the_same(made.to(value), use):
+                change = edits.replace(use, made.to(value).text)
+                return edits.fix("rewrite", f"compute {use.quoted('it')} again with the new weights", change)
+    return None
+
+
+def _never_cleared(context: Context, failure: Failure, append: Site) -> Fault:
+    kept = receiver(append) or append
+    message = f"{kept.quoted('this list')} is never cleared, so it holds tensors whose graph has been freed"
+    fixes = [clear_after(context.site(span), kept) for span in failure.stack[:2]]
+    return Fault(append.span, message, "kept from one backward to the next", fixes=fixes)
 
 
 def _carrier(context: Context, user: Node, stale: Node) -> tuple[Site, Site] | None:

@@ -7,9 +7,14 @@ from collections.abc import Iterator
 
 from tensorsight.core.evidence import Node
 from tensorsight.rules.context import Context, Site
-from tensorsight.rules.queries.places import enclosing, tensors_in_scope
+from tensorsight.rules.queries.places import (
+    enclosing,
+    is_in_module,
+    means_the_same,
+    scope_with,
+    tensors_in_scope,
+)
 from tensorsight.rules.queries.provenance import device_path, last_placed
-from tensorsight.static.syntax.scopes import start_of
 from tensorsight.static.syntax.tree import argument, called_name
 
 _DEVICE_VARIABLES = ("device", "dev", "_device")
@@ -18,8 +23,8 @@ _CHOICES = (ast.If, ast.IfExp)
 
 def device_expression(context: Context, site: Site, home: Node) -> str | None:
     """What to write at a site for the device of `home`. A literal only where the program has no choice."""
-    file, function = site.file, site.file.function_of(site.node)
-    in_module = function is not None and file.class_of(site.node) is not None and function.name != "__init__"
+    function = site.file.function_of(site.node)
+    in_module = function is not None and function.name != "__init__" and is_in_module(context, site)
     in_scope = tensors_in_scope(context, site)
     neighbour = next(
         (f"{name}.device" for name, node in in_scope if node.facts.device == home.facts.device), None
@@ -71,19 +76,6 @@ def is_conditional(site: Site) -> bool:
     return False
 
 
-def means_the_same(expression: Site, site: Site) -> bool:
-    """Whether the names in an expression are the same variables at another place, and are set by then."""
-    if expression.file is not site.file:
-        return False
-    for node in ast.walk(expression.node):
-        if isinstance(node, ast.Name):
-            ours, theirs = _scope_of(node.id, site), _scope_of(node.id, expression)
-            same_self = node.id == "self" and site.file.class_of(site.node) is site.file.class_of(node)
-            if ours is None or not (ours is theirs or same_self):
-                return False
-    return True
-
-
 def holders(context: Context, tensor: Node) -> Iterator[Site]:
     """The targets that a tensor, or the model that it is a weight of, was assigned to."""
     for node in device_path(tensor):
@@ -111,17 +103,6 @@ def _module_device(context: Context, site: Site, home: Node) -> str | None:
     )
 
 
-def _scope_of(name: str, site: Site) -> ast.AST | None:
-    """The function or module in which a name has a value at this place."""
-    scopes = site.file.scopes
-    if not (bindings := scopes.bindings(name, site.node)):
-        return None
-    first = bindings[0].node
-    scope, is_read_here = scopes.scope_of(first), getattr(site.node, "id", None) == name
-    is_set = scope is not scopes.scope_of(site.node) or start_of(first) < start_of(site.statement.node)
-    return scope if is_set or is_read_here else None
-
-
 def _device_variable(site: Site) -> str | None:
     names = (name for word in _DEVICE_VARIABLES for name in (word, word.upper()))
-    return next((name for name in names if _scope_of(name, site)), None)
+    return next((name for name in names if scope_with(name, site)), None)

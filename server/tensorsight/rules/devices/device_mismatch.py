@@ -18,14 +18,19 @@ from tensorsight.rules.devices.device_expression import (
     is_conditional,
     is_hard_coded,
     is_literal,
-    means_the_same,
     placement,
 )
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.buffers import as_buffer
 from tensorsight.rules.queries.failures import failures_of, stray_operand
-from tensorsight.rules.queries.numbers import own_statements
-from tensorsight.rules.queries.places import attribute_holding, optimizer_text, receiver
+from tensorsight.rules.queries.numbers import chain, own_statements
+from tensorsight.rules.queries.places import (
+    attribute_holding,
+    container_holding,
+    means_the_same,
+    optimizer_text,
+    receiver,
+)
 from tensorsight.rules.queries.provenance import device_path, is_weight, last_placed
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.training_events import parameter_ids
@@ -40,9 +45,10 @@ def check(context: Context) -> Iterator[Fault]:
     """Tensors on different devices meet in one op.
 
     The finding is placed where the stray tensor was made or should have been moved: a factory call
-    with no `device=`, an attribute that is not a buffer, a model or a loss that was never moved, or a
-    batch that is used as it came. The fix uses the code's own device expression. If one side follows an
-    option such as `--gpu` and the other always moves, the finding is placed on the move that ignores it.
+    with no `device=`, an attribute that is not a buffer, a list or a dict in a module, a model or a loss
+    that was never moved, or a batch, or one item of it, that is used as it came. The fix uses the code's
+    own device expression. If one side follows an option such as `--gpu` and the other always moves, the
+    finding is placed on the move that ignores it.
 
     Bad:
 
@@ -143,6 +149,14 @@ def _explain(context: Context, failure: Failure, call: Node, stray: Node, home: 
         built = context.site(owner.stack[0])
         message = f"this `{owner.kind}` stays on {where}, and {meets}"
         return Fault(built.span, message, "never moved", fixes=[_moved(context, built, home)])
+    if held := container_holding(context, path):
+        message = (
+            f"a module does not move what {held.quoted('this')} holds, so that stays on {where} and {meets}"
+        )
+        beside = context.expression_for(home, failure.stack)
+        is_named = beside and isinstance(beside.node, ast.Name | ast.Attribute)
+        like = _moved_to(used, f"{beside.text}.device") if used and beside and is_named else None
+        return Fault(held.statement.span, message, "not a buffer", fixes=[like, at_use])
     if stored := attribute_holding(context, path):
         name = stored.to(cast(ast.Assign, stored.node).targets[0]).quoted("this")
         message = f"{name} is a plain attribute, so it stays on {where} when the module moves, and {meets}"
@@ -158,6 +172,13 @@ def _explain(context: Context, failure: Failure, call: Node, stray: Node, home: 
             fixes=[fix, at_use],
         )
     entry = _entry(context, path, failure.stack)
+    if entry and (found := _batch_around(context, entry, failure.stack)):
+        batch, item = found
+        device = device_expression(context, batch, home)
+        change = edits.insert_before(batch, f"{item} = {item}.to({device})") if device else None
+        fix = edits.fix("move_to_device", f"move `{item}` to `{device}`", change, subject=batch.quoted(""))
+        message = f"`{item}` is still on {where}, and {meets}"
+        return Fault(batch.span, message, "not moved", [note(origin.stack, "it is made here")], [fix, at_use])
     if site and not any(node.op == Marker.BATCH for node in path) and _is_made_for_use(origin, call, failure):
         expression = device_expression(context, site, home)
         direct = origin.op in _MADE_IN_PLACE and called_name(site.node) in _MADE_IN_PLACE
@@ -206,8 +227,31 @@ def _entry(context: Context, path: list[Node], stack: Stack) -> Site | None:
     return next(filter(None, found), None)
 
 
+def _batch_around(context: Context, item: Site, stack: Stack) -> tuple[Site, str] | None:
+    """For `data["video"]` in a `forward`: the variable that the model's caller passes, and its item."""
+    match item.node:
+        case (
+            ast.Subscript(value=ast.Name() as whole, slice=ast.Constant())
+            | ast.Attribute(value=ast.Name() as whole)
+        ):
+            depth = next((at for at, span in enumerate(stack) if span.contains(item.span)), len(stack))
+            hops = chain(context, item.to(whole), stack[depth + 1 :])
+        case _:
+            return None
+    for hop in hops:
+        if getattr(hop.site.file.function_of(hop.site.node), "name", None) != "forward":
+            is_variable = hop is not hops[0] and isinstance(hop.site.node, ast.Name)
+            return (hop.site, hop.site.text + item.text.removeprefix(whole.id)) if is_variable else None
+        if not hop.relayed:
+            break
+    return None
+
+
 def _moved(context: Context, site: Site, home: Node) -> Fix | None:
-    expression = device_expression(context, site, home)
+    return _moved_to(site, device_expression(context, site, home))
+
+
+def _moved_to(site: Site, expression: str | None) -> Fix | None:
     title = f"move {site.quoted('it')} to `{expression}`"
     change = edits.append(site, f".to({expression})") if expression else None
     return edits.fix("move_to_device", title, change, subject=site.quoted(""))

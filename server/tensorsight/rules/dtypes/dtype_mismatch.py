@@ -10,7 +10,7 @@ from tensorsight.core.ops import ARITHMETIC, CONVERSIONS, FACTORIES, LIKE_FACTOR
 from tensorsight.core.suspects import WrongDtype
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes.buffers import as_buffer
-from tensorsight.rules.fixes.casts import cast, cast_like, retype_at_origin
+from tensorsight.rules.fixes.casts import CHOSEN_PRECISIONS, cast, cast_like, retype_at_origin
 from tensorsight.rules.queries.failures import failures_of, suspects, symptom
 from tensorsight.rules.queries.places import attribute_holding
 from tensorsight.rules.queries.provenance import dtype_path, is_weight, last_placed, numpy_dtype
@@ -27,7 +27,8 @@ def check(context: Context) -> Iterator[Fault]:
     The finding is placed where the dtype was decided, which for float64 is usually where NumPy or
     pandas data became a tensor. Where float64 data only promotes a float32 training computation,
     it is a warning: the step is much slower on a GPU, and some losses then fail in backward with
-    "Found dtype Double". An explicit `.double()` or `dtype=` counts as intended.
+    "Found dtype Double". An explicit `.double()` or `dtype=` counts as intended. A fix for half or double
+    precision takes the dtype from a tensor in scope, as in `dtype=x.dtype`.
 
     Bad:
 
@@ -111,19 +112,17 @@ def _mismatch(context: Context, failure: Failure, call: Node, operand: Node, wan
     # `half()` converts parameters and buffers, and leaves other attributes behind.
     stored = attribute_holding(context, dtype_path(operand)) if wanted in ("float16", "bfloat16") else None
     like = context.expression_for(others[0], failure.stack) if others else None
-    if like and len({value.facts.dtype for value in context.values_at(like.span)}) < 2:
-        like = None
+    varies = like and len({value.facts.dtype for value in context.values_at(like.span)}) > 1
+    casts = list(retype_at_origin(context, origin, wanted)) if origin.stack else []
+    # Where the origin could only name the precision, it is better to follow the other operand here.
+    if varies or (wanted in CHOSEN_PRECISIONS and not any(casts[:1])):
+        casts.insert(0, used and like and cast_like(used, like))
     return Fault(
         stored.span if stored else place[0],
         f"{subject}, but {op_title(call)} needs {wanted}",
         f"{operand.facts.dtype} from here",
         [*(_other_side(context, other) for other in others[:1])],
-        [
-            stored and as_buffer(stored),
-            used and like and cast_like(used, like),
-            *(retype_at_origin(context, origin, wanted) if origin.stack else ()),
-            used and cast(used, wanted),
-        ],
+        [stored and as_buffer(stored), *casts, used and cast(used, wanted)],
         failure=failure,
     )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import islice
 
 from tensorsight.core.evidence import Node
 from tensorsight.core.findings import Fix
@@ -12,6 +13,7 @@ from tensorsight.core.source import Edit, Span
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.imports import spell
+from tensorsight.rules.queries.places import receiver, tensors_in_scope
 from tensorsight.rules.queries.provenance import numpy_dtype
 from tensorsight.static.syntax.tree import called_name
 
@@ -31,6 +33,9 @@ _LEGACY_TYPES = {
     "float64": "DoubleTensor",
     "bool": "BoolTensor",
 }
+_NEIGHBOURS = 8
+# A program picks these in one place, and the rest has to follow that.
+CHOSEN_PRECISIONS = frozenset({"float16", "bfloat16", "float64"})
 
 
 def cast(site: Site, dtype: str) -> Fix | None:
@@ -42,7 +47,7 @@ def cast(site: Site, dtype: str) -> Fix | None:
 
 
 def cast_like(site: Site, other: Site) -> Fix | None:
-    """For a line that also runs with other dtypes."""
+    """For a line that runs, or may run, with other dtypes too."""
     if not isinstance(other.node, ast.Name | ast.Attribute):
         return None
     title = f"convert {site.quoted('it')} to the dtype of {other.quoted('the other')}"
@@ -61,6 +66,8 @@ def retype_at_origin(context: Context, origin: Node, dtype: str) -> Iterator[Fix
     if is_tensor and origin.facts.dtype == "uint8" and dtype == "float32" and (origin.facts.rank or 0) >= 2:
         change = edits.operate(site, ".float() / 255")
         yield edits.fix("scale_values", "convert the pixels to float32 in [0, 1]", change, subject="data")
+    if is_tensor and dtype in CHOSEN_PRECISIONS:
+        yield _like_neighbour(context, site, dtype)
     if is_tensor and called in _TAKING_DTYPE:
         keyword = edits.set_keyword(site, "dtype", name)
         yield edits.fix("cast", f"create it as {dtype}", keyword, imports, subject="dtype=")
@@ -81,3 +88,18 @@ def retype_at_origin(context: Context, origin: Node, dtype: str) -> Iterator[Fix
         convert, more = spell(site, "torch.as_tensor")
         change = edits.wrap(site, f"{convert}(", f", dtype={name})")
         yield edits.fix("cast", f"return a {dtype} tensor", change, imports, more, subject="as_tensor")
+
+
+def _like_neighbour(context: Context, site: Site, dtype: str) -> Fix | None:
+    """Takes the dtype from a variable in scope."""
+    nearest = islice(tensors_in_scope(context, site), _NEIGHBOURS)
+    name = next((name for name, node in nearest if node.facts.dtype == dtype), None)
+    if name is None:
+        return None
+    title, called, converted = f"give it the dtype of `{name}`", called_name(site.node), receiver(site)
+    if called in _TAKING_DTYPE:
+        return edits.fix("cast", title, edits.set_keyword(site, "dtype", f"{name}.dtype"), subject="dtype=")
+    if converted and called in _METHODS.values():
+        change = edits.replace(site, f"{edits.atom(converted)}.to({name}.dtype)")
+        return edits.fix("cast", title, change, subject="method")
+    return edits.fix("cast", title, edits.append(site, f".to({name}.dtype)"), subject=site.quoted(""))

@@ -9,10 +9,14 @@ from collections.abc import Iterator
 from tensorsight.core.findings import Fix, Resize
 from tensorsight.core.ops import Marker
 from tensorsight.rules.context import Context, Site
-from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes import edits, size_names
+from tensorsight.rules.fixes.size_names import Partner
 from tensorsight.rules.queries import numbers
 from tensorsight.rules.queries.batches import Batch
 from tensorsight.rules.queries.sizes import SizeOrigin
+from tensorsight.rules.queries.witnesses import Witnesses
+
+_LARGEST_FACTOR = 4
 
 
 def drop_last_batch(context: Context, batch: Batch | None) -> Fix | None:
@@ -27,35 +31,66 @@ def drop_last_batch(context: Context, batch: Batch | None) -> Fix | None:
 
 
 def resize_fixes(
-    context: Context, origin: SizeOrigin, wanted: int, factors: tuple[int, ...] = (), multiply: bool = True
+    context: Context,
+    origin: SizeOrigin,
+    wanted: int,
+    factors: tuple[int, ...] = (),
+    multiply: bool = True,
+    partner: Partner | None = None,
+    is_limit: bool = False,
 ) -> Iterator[Fix | None]:
-    """Change the number where it is a literal, or name a constant that has the right value.
+    """Name what holds the right size, or change the number where it is a literal. No name becomes a literal.
 
-    `factors` multiply to `wanted`, and are used where the literal is a product too. `multiply` allows
-    a new factor in a computed size.
+    `factors` multiply to `wanted`, and are used where the size is a product too. `multiply` allows
+    a new factor in a computed size. A size that `is_limit` may also be larger than `wanted`.
     """
     if not origin.hops:
         return
     chosen, old = numbers.chosen_at(origin.hops), origin.size
     if chosen.default_of and chosen.callers:
         caller, keyword = context.site(chosen.callers[0]), chosen.default_of
-        name, lead = next(iter(_names_holding(context, caller, wanted)), None), f"pass `{keyword}` as"
-        text, resize = (name, None) if name else (str(wanted), Resize(old, wanted, lead))
-        passed = edits.set_keyword(caller, keyword, text)
-        yield edits.fix("resize", f"{lead} {text}", passed, subject=f"{keyword}=", resize=resize)
-    for site in (hop.site for hop in origin.hops[origin.hops.index(chosen) :]):
-        if numbers.constant_value(site.node) is not None:
-            as_product = (
-                isinstance(site.node, ast.BinOp) and len(factors) > 1 and math.prod(factors) == wanted
-            )
-            text = " * ".join(map(str, factors)) if as_product else str(wanted)
-            resize = Resize(old, wanted, f"change {site.text} to")
-            yield _resized(resize, site.text, edits.replace(site, text), text)
-    if numbers.constant_value(chosen.site.node) is None:
-        for name in _names_holding(context, chosen.site, wanted):
-            resize = Resize(old, wanted, f"use `{name}`, which is")
-            yield _resized(resize, name, edits.replace(chosen.site, name))
-        yield from _change_factor(chosen.site, old or 1, wanted, multiply)
+        names = size_names.names_of_partner(caller, partner) or size_names.names_holding(
+            context, caller, wanted
+        )
+        names += size_names.limits_named_like(context, caller, keyword, wanted) if is_limit else []
+        lead = f"pass `{keyword}` as"
+        text, resize = (names[0], None) if names else (str(wanted), Resize(old, wanted, lead))
+        if names or numbers.constant_value(chosen.site.node) is not None:
+            passed = edits.set_keyword(caller, keyword, text)
+            yield edits.fix("resize", f"{lead} {text}", passed, subject=f"{keyword}=", resize=resize)
+    onwards = (hop.site for hop in origin.hops[origin.hops.index(chosen) :])
+    literals = [
+        _renumbered(site, old, wanted, factors)
+        for site in onwards
+        if numbers.constant_value(site.node) is not None
+    ]
+    linked = [] if chosen.default_of else size_names.names_of_partner(chosen.site, partner)
+    if numbers.constant_value(chosen.site.node) is not None:
+        yield from (_named(chosen.site, name, old, wanted) for name in linked)
+        yield from literals
+        return
+    names = [*linked, *size_names.names_holding(context, chosen.site, wanted)]
+    named = [_named(chosen.site, name, old, wanted) for name in dict.fromkeys(names)]
+    readings = size_names.readings_of_partner(context, chosen.site, partner)
+    read = [_named(chosen.site, name, old, wanted) for name in readings]
+    scaled = list(_scaled(context, chosen.site, old or 1, wanted, factors, multiply))
+    # A definition that other layers read is the last thing to change.
+    if literals and not (linked and context.once(Witnesses).is_shared(origin)):
+        yield from (*literals, *named, *scaled, *read)
+    elif isinstance(chosen.site.node, ast.BinOp) and not linked:
+        yield from (*scaled, *named, *read)
+    else:
+        yield from (*named[:1], *read[:1], *scaled, *literals, *named[1:])
+
+
+def _named(site: Site, name: str, old: int | None, wanted: int) -> Fix | None:
+    return _resized(Resize(old, wanted, f"use `{name}`, which is"), name, edits.replace(site, name))
+
+
+def _renumbered(site: Site, old: int | None, wanted: int, factors: tuple[int, ...]) -> Fix | None:
+    as_product = isinstance(site.node, ast.BinOp) and len(factors) > 1 and math.prod(factors) == wanted
+    text = " * ".join(map(str, factors)) if as_product else str(wanted)
+    return _resized(Resize(old, wanted, f"change {site.text} to"), site.text, edits.replace(site, text), text)
 
 
 def _resized(resize: Resize, subject: str, change: edits.Edits, written: str = "") -> Fix | None:
@@ -63,26 +98,37 @@ def _resized(resize: Resize, subject: str, change: edits.Edits, written: str = "
     return edits.fix("resize", title, change, subject=subject, resize=resize)
 
 
-def _names_holding(context: Context, site: Site, wanted: int) -> list[str]:
-    function = site.file.function_of(site.node)
-    scope = site.file.span(function) if function else None
-    names = []
-    for span, number in context.evidence.numbers:
-        if number == wanted and span.path == site.span.path and span < site.span:
-            name = site.file.source.text_of(span)
-            if name.isidentifier() and (name.isupper() or scope is None or scope.contains(span)):
-                names.append(name)
-    return list(dict.fromkeys(names))[:2]
-
-
-def _change_factor(site: Site, size: int, wanted: int, multiply: bool) -> Iterator[Fix | None]:
-    """In `width * 4`, change the 4; to `hidden`, add a factor."""
-    if isinstance(site.node, ast.BinOp) and isinstance(site.node.op, ast.Mult):
-        for part in (site.node.right, site.node.left):
-            factor = numbers.constant_value(part)
-            if factor and size and wanted * factor % size == 0:
+def _scaled(
+    context: Context, site: Site, size: int, wanted: int, factors: tuple[int, ...], multiply: bool
+) -> Iterator[Fix | None]:
+    """In `width * 5 * 5`, change the numbers; to `hidden`, add a factor; in a sum, do so to one term."""
+    if len(terms := _parts(site, ast.Add)) > 1:
+        for term in terms:
+            for share in context.numbers_at(term.span)[-1:]:
+                if share > 0 and share + wanted - size > 0:
+                    yield from _scaled(context, term, share, share + wanted - size, (), multiply)
+    elif len(parts := _parts(site, ast.Mult)) > 1:
+        literals = [(part, value) for part in parts if (value := numbers.constant_value(part.node))]
+        old, tail = math.prod(value for _, value in literals), factors[-len(literals) :]
+        if len(tail) == len(literals) > 1 and math.prod(tail) * size == wanted * old:
+            pairs = zip(literals, tail, strict=True)
+            changes = (edits.replace(part, str(new)) for (part, _), new in pairs)
+            yield edits.fix(
+                "resize", f"change the factors to {' * '.join(map(str, tail))}", *changes, subject="*"
+            )
+        for part, factor in reversed(literals):
+            if wanted * factor % size == 0:
                 resize = Resize(factor, wanted * factor // size, f"change the factor {factor} to")
-                yield _resized(resize, "*", edits.replace(site.to(part), str(resize.new)))
-    elif multiply and size and wanted % size == 0 and wanted // size <= 4:
+                yield _resized(resize, "*", edits.replace(part, str(resize.new)))
+    elif multiply and wanted % size == 0 and wanted // size <= _LARGEST_FACTOR:
         resize = Resize(1, wanted // size, f"multiply {site.quoted('it')} by")
-        yield _resized(resize, site.quoted(""), edits.operate(site, f" * {resize.new}"))
+        is_term = isinstance(getattr(site.file.parent(site.node), "op", None), ast.Add)
+        change = (edits.append if is_term else edits.operate)(site, f" * {resize.new}")
+        yield _resized(resize, site.quoted(""), change)
+
+
+def _parts(site: Site, operator: type[ast.operator]) -> list[Site]:
+    """The terms of a sum, or the factors of a product."""
+    if isinstance(site.node, ast.BinOp) and isinstance(site.node.op, operator):
+        return [*_parts(site.to(site.node.left), operator), *_parts(site.to(site.node.right), operator)]
+    return [site]

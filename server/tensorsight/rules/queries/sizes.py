@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ast
+import math
 from typing import NamedTuple
 
 from tensorsight.core.evidence import Layer, Node, Stack
-from tensorsight.core.ops import FACTORIES, NEW_FACTORIES, Marker, family
+from tensorsight.core.ops import FACTORIES, NEW_FACTORIES, RESHAPES, Marker, family
 from tensorsight.core.source import Span
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.queries import numbers
@@ -54,9 +55,20 @@ def layer_size(context: Context, node: Node, layer: Layer, size: int | None, is_
         numbers.arguments_holding(context, layer.stack, size) if layer.stack and size is not None else []
     )
     if len(holding) > 1:
-        holding.sort(key=lambda site: _names_output(site) != is_output)
+        holding.sort(key=lambda site: names_output(site) != is_output)
     hops = numbers.chain(context, holding[0], layer.stack[1:], layer.parent) if holding else []
     return SizeOrigin(node, layer.stack, size, hops, layer)
+
+
+def merged_sizes(tensor: Node, dim: int) -> tuple[int, ...]:
+    """The sizes that a flatten merged into this one."""
+    for node, at in size_path(tensor, dim):
+        if node.op in RESHAPES and node.inputs:
+            old, new = node.inputs[0].facts.shape or (), node.facts.shape or ()
+            merged = tuple(size or 0 for size in old[at : at + max(len(old) - len(new), 0) + 1])
+            if len(merged) > 1 and math.prod(merged) == new[at]:
+                return merged
+    return ()
 
 
 def _is_output(weight: Node, dim: int) -> bool:
@@ -65,7 +77,7 @@ def _is_output(weight: Node, dim: int) -> bool:
     )
 
 
-def _names_output(site: Site) -> bool:
+def names_output(site: Site) -> bool:
     parent = site.file.parent(site.node)
     if isinstance(parent, ast.keyword):
         return parent.arg in _NAMED_FOR_OUTPUT

@@ -3,20 +3,22 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from tensorsight.core.evidence import Event, EventKind
-from tensorsight.core.findings import Related
+from tensorsight.core.evidence import Event, EventKind, Layer, Node
+from tensorsight.core.findings import Fix, Related
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries.places import (
     LOOPS,
     common_level,
     enclosing,
+    means_the_same,
     optimizer_text,
     receiver,
     same_block,
+    variable_of,
 )
 from tensorsight.rules.rule import Fault, rule
-from tensorsight.rules.training_events import Training
+from tensorsight.rules.training_events import Training, parameter_ids
 from tensorsight.rules.wording import note
 
 
@@ -27,7 +29,8 @@ def check(context: Context) -> Iterator[Fault]:
     The order is: `zero_grad`, backward, unscale, clip, step, and then the scheduler. Gradients that are
     cleared before the step train nothing; clipping before backward or after the step limits
     nothing; clipping scaled gradients makes them far too small; and a scheduler that steps first skips its
-    first learning rate.
+    first learning rate. If the backward between an optimizer's `zero_grad` and its step reaches only
+    another optimizer's model, that backward is blamed.
 
     Bad:
 
@@ -93,6 +96,9 @@ def _empty_step(context: Context, positions: list[int]) -> Fault | None:
         for clear in clears
     ):
         return None
+    strays = [found for at in positions if (found := _backward_since_clearing(training, at)) is not None]
+    if len(strays) == len(positions):
+        return _other_model(context, positions, strays)
     clear, pair = clears[-1], _neighbour(context, positions[-1], "backward")
     # Clearing one model's gradients may leave this optimizer's alone.
     if (
@@ -117,6 +123,81 @@ def _empty_step(context: Context, positions: list[int]) -> Fault | None:
     return Fault(
         clearing.span, message, "too late", [Related(stepping.span, "the step finds no gradients")], [fix]
     )
+
+
+def _backward_since_clearing(training: Training, at: int) -> int | None:
+    """The position of a backward that comes after a step's `zero_grad`, with no other step since."""
+    step = training.events[at]
+    for earlier in reversed(range(max(at - _ROUNDS_READ, 0), at)):
+        event = training.events[earlier]
+        if event.kind == "backward":
+            return earlier if event.stack else None
+        if event.kind in ("step", "gap") or (event.kind == "zero_grad" and training.related(event, step)):
+            break
+    return None
+
+
+def _is_applied(training: Training, at: int) -> bool:
+    """Whether a step uses the gradients of a backward before they are cleared."""
+    later = training.events[at + 1 : at + _ROUNDS_READ]
+    uses = (item for item in later if item.kind in ("step", "zero_grad"))
+    return next((item.kind for item in uses if training.related(training.events[at], item)), None) == "step"
+
+
+def _other_model(context: Context, steps: list[int], backwards: list[int]) -> Fault | None:
+    """The loss was computed with one model, and its gradients go unused, while another's optimizer steps."""
+    training = context.training
+    step, backward = training.events[steps[-1]], training.events[backwards[-1]]
+    if not context.trace or step.optimizer is None or any(training.events[at].nodes for at in steps):
+        return None
+    held = training.optimizers[step.optimizer].parameters
+    # A model that is cut off from the loss, and one whose optimizer never steps, have rules of their own.
+    used = parameter_ids(node for root in backward.nodes for node in root.ancestry())
+    has_optimizer = any(training.related(backward, item) for item in training.of_kind("step"))
+    if used & parameter_ids(held) or not has_optimizer or any(_is_applied(training, at) for at in backwards):
+        return None
+    stepping = context.site(step.stack[0])
+    level = common_level(context, backward.stack, step.stack)
+    message = (
+        f"this loss does not depend on the parameters of `{optimizer_text(stepping) or 'the optimizer'}`, "
+        "so its step has no gradients"
+    )
+    return Fault(
+        level[0].span if level else backward.stack[0],
+        message,
+        "reaches another model",
+        [Related(stepping.span, "the step finds no gradients")],
+        [_own_model_called(context, backward, held)],
+    )
+
+
+def _own_model_called(context: Context, backward: Event, held: tuple[Node, ...]) -> Fix | None:
+    """Where the loss calls one model, and the optimizer holds another of the same class."""
+    built = {layer.stack: layer for layer in context.evidence.layers}
+    # The weights of a model that has never run are not linked to it.
+    layers = (node.layer or built.get(node.stack) for node in held)
+    own = {_outermost(layer) for layer in layers if layer}
+    reached = {node for root in backward.nodes for node in root.gradient_path()}
+    forwards = (event for event in context.training.of_kind("forward") if reached & set(event.nodes))
+    calls = {
+        event.stack: event.layer
+        for event in forwards
+        if event.layer and not event.layer.kind.endswith("Loss")
+    }
+    if len(own) != 1 or len(calls) != 1:
+        return None
+    (model,), ((stack, other),) = own, calls.items()
+    if not stack or other.kind != model.kind:
+        return None
+    site, name = context.site(stack[0]), variable_of(context, model)
+    if name is None or not isinstance(site.node, ast.Call) or not means_the_same(name, site):
+        return None
+    return edits.fix("rewrite", f"call `{name.text}`", edits.replace(site.to(site.node.func), name.text))
+
+
+def _outermost(layer: Layer) -> Layer:
+    above = layer.parent or layer.built_in
+    return _outermost(above) if above else layer
 
 
 def _idle_clip(context: Context, positions: list[int]) -> Fault | None:

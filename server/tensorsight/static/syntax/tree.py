@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import cached_property
 from typing import cast
 
 from tensorsight.core.source import Source, Span
 from tensorsight.static.syntax.parsing import parse
-from tensorsight.static.syntax.scopes import Scopes, names_bound_by
+from tensorsight.static.syntax.scopes import Scopes, names_bound_by, start_of
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -21,6 +21,8 @@ _ATTRIBUTE_WRITE = re.compile(
     r"|register_(?:buffer|parameter)\(\s*[\"']"
 )
 _GLOBAL = re.compile(r"global\b")
+# The fields whose items stand in the order of the text, and may be many.
+_ORDERED = frozenset({"body", "orelse", "finalbody", "elts", "args"})
 
 
 class ParsedFile:
@@ -30,6 +32,7 @@ class ParsedFile:
         self.source = source
         self.path = source.path
         self.tree, self.problems = parse(source)
+        self._found: dict[Span, ast.AST | None] = {}
         self._keyword_lines: dict[str, list[int]] = {}
         self._reassigned: dict[ast.ClassDef, set[str]] = {}
 
@@ -41,11 +44,16 @@ class ParsedFile:
 
     def at(self, span: Span) -> ast.AST | None:
         """The expression with exactly this span, or else the innermost node around it."""
+        if span not in self._found:
+            self._found[span] = self._descend(span)
+        return self._found[span]
+
+    def _descend(self, span: Span) -> ast.AST | None:
         found: ast.AST | None = None
         pending: list[ast.AST] = [self.tree]
         while pending:
             parent = pending.pop()
-            for child in ast.iter_child_nodes(parent):
+            for child in _children_near(parent, span.line):
                 self._parents[child] = parent
                 if not hasattr(child, "lineno") or getattr(child, "decorator_list", None):
                     pending.append(child)
@@ -145,6 +153,18 @@ class ParsedFile:
     @cached_property
     def _parents(self) -> dict[ast.AST, ast.AST]:
         return {}
+
+
+def _children_near(parent: ast.AST, line: int) -> Iterator[ast.AST]:
+    """The children of a node, without the items of its lists that lie wholly before or after a line."""
+    for name, value in ast.iter_fields(parent):
+        if isinstance(value, ast.AST):
+            yield value
+        elif isinstance(value, list):
+            if name in _ORDERED:
+                first = bisect_left(value, line, key=lambda item: item.end_lineno)
+                value = value[first : bisect_right(value, line, first, key=lambda item: start_of(item)[0])]
+            yield from (item for item in value if isinstance(item, ast.AST))
 
 
 def top_level(body: list[ast.stmt]) -> Iterator[ast.stmt]:

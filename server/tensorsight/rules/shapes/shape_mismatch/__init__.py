@@ -11,9 +11,12 @@ from tensorsight.rules.context import Context
 from tensorsight.rules.queries.failures import failures_of, suspects
 from tensorsight.rules.queries.provenance import is_weight
 from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.shapes.shape_mismatch.axis import by_choice_of_axis, joined_on_wrong_axis
 from tensorsight.rules.shapes.shape_mismatch.layout import by_axes, by_rank, one_hot_target
+from tensorsight.rules.shapes.shape_mismatch.pictures import by_picture_mode
 from tensorsight.rules.shapes.shape_mismatch.reasons import Explanation, Reason
 from tensorsight.rules.shapes.shape_mismatch.size import by_option, by_size
+from tensorsight.rules.shapes.shape_mismatch.wiring import by_wiring
 from tensorsight.rules.wording import note, op_title, shape_text
 
 _ALTERNATIVES = 3
@@ -24,8 +27,11 @@ def check(context: Context) -> Iterator[Fault]:
     """A tensor's size, rank or order of axes does not fit the op that it reaches.
 
     The finding is placed on the layer argument, reshape or data line that set the size, and links to
-    the line that fails and to the other side. A wrong layout is suspected before a wrong layer,
-    and a layer before the data. A change of size is never applied by `--fix`.
+    the line that fails and to the other side. The odd one out is blamed: a layer, a tensor or a
+    named size that works elsewhere in the run is cleared, which leaves the use that differs. Next come a
+    result or a layer that is left out, and a pooling, join or reshape that loses the size that is needed.
+    Otherwise a wrong layout is suspected before a wrong layer, and a layer before the data.
+    A change of size is never applied by `--fix`.
 
     Bad:
 
@@ -45,11 +51,13 @@ def check(context: Context) -> Iterator[Fault]:
         found = [
             _at_failure(context, failure, call),
             one_hot_target(context, failure, call),
+            joined_on_wrong_axis(context, call),
             *(by_axes(context, failure, call, *pair) for pair in suspects(failure, WrongAxes)),
             *(by_rank(context, failure, call, *pair) for pair in suspects(failure, WrongRank)),
         ]
         for pair in suspects(failure, WrongSize):
-            found += by_size(context, failure, call, *pair)
+            for explain in (by_size, by_wiring, by_choice_of_axis, by_picture_mode):
+                found += explain(context, failure, call, *pair)
         options = (suspect for suspect in failure.suspects if isinstance(suspect, WrongOption))
         found += (by_option(context, failure, call, suspect) for suspect in options)
         faults: dict[Span, Fault] = {}

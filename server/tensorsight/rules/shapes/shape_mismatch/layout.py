@@ -11,6 +11,7 @@ from tensorsight.core.findings import Fix, Related
 from tensorsight.core.ops import (
     ARITHMETIC,
     CLASS_LOSSES,
+    CONVOLUTIONS,
     FACTORIES,
     LOSSES,
     NEW_FACTORIES,
@@ -23,7 +24,8 @@ from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.layouts import reorder_call, reshape_call
 from tensorsight.rules.queries import numbers
-from tensorsight.rules.queries.provenance import is_weight, last_placed, layout_path
+from tensorsight.rules.queries.provenance import is_weight, last_placed, layout_path, size_path
+from tensorsight.rules.queries.witnesses import checked_dim
 from tensorsight.rules.rule import Fault
 from tensorsight.rules.shapes.shape_mismatch.reasons import Explanation, Reason
 from tensorsight.rules.wording import note, op_title, shape_text
@@ -35,7 +37,7 @@ def by_axes(
     order, shape = suspect.order, operand.facts.shape or ()
     if operand.parameter_id is not None and operand.layer and operand.layer.from_torch:
         return None
-    origin, used = last_placed(layout_path(operand)), context.expression_for(operand, failure.stack)
+    origin, used = _last_reordered(operand, order), context.expression_for(operand, failure.stack)
     name = context.name_of(operand, failure.stack, "the input")
     wanted = tuple(shape[at] for at in order)
     message = f"{name} is {shape_text(shape)}, but {op_title(call)} needs {shape_text(wanted)}"
@@ -69,10 +71,27 @@ def by_axes(
     reason = Reason.AXES_INTO_LAYER_OR_LOSS if _is_layer_or_loss(call) else Reason.AXES_INTO_OTHER_OP
     if order[0] != 0 and suspect.role == "0":
         reason = Reason.BATCH_AXIS_NOT_FIRST
+    elif _has_channels_in_place(call, operand):
+        reason = Reason.WORKS_ELSEWHERE
     # Channels last to channels first keeps the other axes in their order.
     rest = [at for at in order if at != order[1]] if len(order) > 1 else []
     fault = Fault(span, message, "the axes are in another order", [_made(origin, name)], fixes)
     return Explanation(reason, fault, weaker=rest != sorted(rest))
+
+
+def _last_reordered(operand: Node, order: tuple[int, ...]) -> Node:
+    """What gave a tensor its order of axes. A layer since then that needed that order has cleared it."""
+    path = layout_path(operand)
+    moved = {at for at, source in enumerate(order) if at != source}
+    needing = (node for node in path if node.stack and checked_dim(node) in moved)
+    return next(needing, None) or last_placed(path)
+
+
+def _has_channels_in_place(call: Node, operand: Node) -> bool:
+    """From one 2-D convolution to the next, a height that equals the wanted channels is an accident."""
+    if operand.facts.rank != 4 or checked_dim(call) != 1 or operand is not call.inputs[0]:
+        return False
+    return any(node.op in CONVOLUTIONS and at == 1 for node, at in size_path(operand, 1))
 
 
 def _is_layer_or_loss(call: Node) -> bool:

@@ -12,6 +12,7 @@ class Reason(IntEnum):
     """What may have gone wrong, the likeliest first. A reason that is set to another ties with it.
 
     A size is `LONE` if the op would not also pass with that size on the other operand.
+    A size or a layer `WORKS_ELSEWHERE` if an op that checks it has passed in the same run.
     """
 
     UNUSED_ARITHMETIC = auto()
@@ -19,11 +20,15 @@ class Reason(IntEnum):
     ONE_HOT_TARGET = auto()
     ONE_VALUE_PER_SAMPLE = auto()
     SIZE_READ_OFF_WRONG_AXIS = auto()
+    PART_LEFT_OUT = auto()
+    OP_ON_WRONG_AXIS = auto()
+    MODE_OF_PICTURE = auto()
     AXES_INTO_LAYER_OR_LOSS = auto()
     RANK_FROM_RESHAPE_OR_FACTORY = auto()
     RANK = auto()
     AXES_INTO_OTHER_OP = auto()
     UPSAMPLING_ROUNDS_SIZE = auto()
+    WRONG_PAIR = auto()
     LAYER_SIZE = auto()
     LITERAL_OPTION = auto()
     ARGUMENT_IN_MODEL = auto()
@@ -41,6 +46,7 @@ class Reason(IntEnum):
     LONE_LAYER_SIZE = BATCH_AXIS_NOT_FIRST
     LONE_OP_OUTSIDE_MODEL = auto()
     FAILING_OP = auto()
+    WORKS_ELSEWHERE = auto()
     RANK_THAT_NO_RESHAPE_GIVES = auto()
     NUMBER_OF_SAMPLES = auto()
 

@@ -9,20 +9,21 @@ from itertools import islice
 
 from tensorsight.core.evidence import Failure, Node
 from tensorsight.core.findings import Fix, Related
-from tensorsight.core.ops import BROADCASTING, CONVERSIONS, CONVOLUTIONS, RESHAPES, Marker, family
+from tensorsight.core.ops import BROADCASTING, CONVERSIONS, CONVOLUTIONS, Marker, family
 from tensorsight.core.suspects import WrongOption, WrongSize
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.imports import spell
+from tensorsight.rules.fixes.size_names import Partner
 from tensorsight.rules.fixes.sizes import resize_fixes
 from tensorsight.rules.queries import numbers
 from tensorsight.rules.queries.failures import suspects
 from tensorsight.rules.queries.provenance import SELECTING, size_path
-from tensorsight.rules.queries.sizes import SizeOrigin, layer_size, size_origin
+from tensorsight.rules.queries.sizes import SizeOrigin, layer_size, merged_sizes, size_origin
+from tensorsight.rules.queries.witnesses import Witnesses
 from tensorsight.rules.rule import Fault
 from tensorsight.rules.shapes.shape_mismatch.reasons import Explanation, Reason
 from tensorsight.rules.wording import note, op_title, shape_text
-from tensorsight.static.syntax.tree import called_name
 
 _UPSAMPLING = family("interpolate upsample conv_transpose1d conv_transpose2d conv_transpose3d pixel_shuffle")
 # By whether an argument holds the size, and whether it is set in the model.
@@ -50,36 +51,68 @@ def by_size(
         if pair[0].size == origin.size and pair[1] is not operand
     ]
     other = size_origin(context, opposite[0][1], opposite[0][0].dim) if opposite else None
+    partner = Partner(other, opposite[0][1], opposite[0][0].dim) if other else None
     name = context.name_of(operand, failure.stack, "its input")
     if layer and origin.layer is layer and call.op in CONVOLUTIONS and dim > 1:
         yield _long_kernel(context, failure, call, origin)
         return
     if layer and origin.layer is layer:
-        yield from _by_layer_size(context, call, origin, wanted, other, opposite[0][1] if opposite else None)
+        yield from _by_layer_size(context, call, origin, wanted, partner)
         return
     if layer and call.op == layer.kind and suspect.role == "0":
         # The module rejected its input before any weight was used.
         expected = layer_size(context, operand, layer, wanted, is_output=False)
         if expected.hops and origin.size:
-            yield from _by_layer_size(context, call, expected, origin.size, origin, operand)
+            yield from _by_layer_size(context, call, expected, origin.size, Partner(origin, operand, dim))
+    if layer and partner is None:
+        partner = Partner(layer_size(context, operand, layer, wanted, is_output=False))
+    witnesses = context.once(Witnesses)
+    origin = witnesses.odd_use(origin)
     if origin.span is None:
         return
     along = f"dimension {dim} of {name}, {shape_text(operand.facts.shape)}"
     message = f"this makes {along}, {origin.size} long, but {op_title(call)} needs {wanted}"
     related = [note(origin.stack, f"the size {origin.size} is used here"), _set_here(other, wanted)]
     from_another_axis = list(_axis_fixes(context, origin, wanted))
-    fixes = [*from_another_axis, *resize_fixes(context, origin, wanted, _factors(other))]
+    # A table that is sliced may be longer than it has to be.
+    is_limit = wanted > (origin.size or 0) and any(
+        node.op == "getitem" for node, _ in size_path(operand, dim)
+    )
+    fixes = [*from_another_axis, *_resized(context, origin, wanted, partner, is_limit)]
     in_model = origin.layer is not None or origin.node.layer is not None or _feeds_buffer(origin)
     paired, lone = _SIZE_REASONS[bool(origin.hops), in_model]
     reason = paired if other else lone
+    passed = witnesses.of_layer(call) if operand is call.inputs[0] else None
+    related.append(_works_here(passed))
+    if passed:
+        reason = paired
     if from_another_axis:
         reason = Reason.SIZE_READ_OFF_WRONG_AXIS
+    elif witnesses.of_size(operand, dim) and not _is_accepted(witnesses, partner):
+        reason = Reason.WORKS_ELSEWHERE
     elif _counts_samples(origin, operand, dim):
         reason, fixes = Reason.NUMBER_OF_SAMPLES, []
     elif other and dim and call.op in BROADCASTING and not opposite[0][0].dim:
         # An axis of features must not follow the batch.
         fixes = [] if _counts_samples(other, opposite[0][1], 0) else fixes
     yield Explanation(reason, Fault(origin.span, message, f"{origin.size} from here", related, fixes))
+
+
+def _resized(
+    context: Context, origin: SizeOrigin, wanted: int, partner: Partner | None, is_limit: bool = False
+) -> Iterator[Fix | None]:
+    factors = merged_sizes(partner.tensor, partner.dim) if partner and partner.tensor else ()
+    return resize_fixes(context, origin, wanted, factors, partner=partner, is_limit=is_limit)
+
+
+def _is_accepted(witnesses: Witnesses, side: Partner | None) -> bool:
+    return bool(side and side.tensor and witnesses.of_size(side.tensor, side.dim))
+
+
+def _works_here(passed: Node | None) -> Related | None:
+    if passed is None:
+        return None
+    return note(passed.stack, f"the layer takes {shape_text(passed.inputs[0].facts.shape)} here")
 
 
 def _counts_samples(origin: SizeOrigin, operand: Node, dim: int) -> bool:
@@ -151,8 +184,16 @@ def _padded_when_short(sequence: Site) -> Fix | None:
 
 
 def _by_layer_size(
-    context: Context, call: Node, origin: SizeOrigin, wanted: int, other: SizeOrigin | None, data: Node | None
+    context: Context, call: Node, origin: SizeOrigin, wanted: int, partner: Partner | None
 ) -> Iterator[Explanation]:
+    other, data = (partner.origin, partner.tensor) if partner else (None, None)
+    witnesses = context.once(Witnesses)
+    passed = witnesses.of_layer(call)
+    # A layer that has only been fed with its own number, as by a generator, says nothing against real data.
+    if passed and other and not other.hops and witnesses.only_echoes(passed, origin):
+        passed = None
+    else:
+        origin = witnesses.odd_use(origin)
     if other and _sets_both(context, origin, other):
         origin = origin._replace(hops=[origin.hops[0]._replace(relayed=False)])
     if origin.span is None:
@@ -164,8 +205,8 @@ def _by_layer_size(
         f": {given}" if given else ""
     )
     related = [note(origin.stack, "the layer is built here"), _set_here(other, wanted)]
-    fixes = [*resize_fixes(context, origin, wanted, _factors(other)), _lazy_layer_fix(context, origin)]
-    reason = Reason.LAYER_SIZE if other else Reason.LONE_LAYER_SIZE
+    fixes = [] if passed else list(_resized(context, origin, wanted, partner))
+    reason = Reason.WORKS_ELSEWHERE if passed else Reason.LAYER_SIZE if other else Reason.LONE_LAYER_SIZE
     yield Explanation(reason, Fault(origin.span, message, f"expects {origin.size}", related, fixes))
 
 
@@ -224,13 +265,6 @@ def _set_here(origin: SizeOrigin | None, size: int) -> Related | None:
     return Related(origin.span, f"the size {size} comes from here") if origin and origin.span else None
 
 
-def _factors(origin: SizeOrigin | None) -> tuple[int, ...]:
-    """The sizes that a flatten merged into this one."""
-    if origin is None or origin.node.op not in RESHAPES or not origin.node.inputs:
-        return ()
-    return _trailing(origin.node.inputs[0], origin.size)
-
-
 def _trailing(tensor: Node, product: int | None) -> tuple[int, ...]:
     tail = tuple(size or 0 for size in (tensor.facts.shape or ())[1:])
     return tail if math.prod(tail) == product else ()
@@ -240,13 +274,3 @@ def _feeds_buffer(origin: SizeOrigin) -> bool:
     """Whether the size was set in a constructor."""
     function = origin.hops[0].site.file.function_of(origin.hops[0].site.node) if origin.hops else None
     return function is not None and function.name == "__init__"
-
-
-def _lazy_layer_fix(context: Context, origin: SizeOrigin) -> Fix | None:
-    """For a computed `in_features`, which a number must not replace."""
-    site = context.site(origin.stack[0]) if origin.stack else None
-    if site and called_name(site.node) == "Linear" and isinstance(site.node, ast.Call) and site.node.args[1:]:
-        name, imports = spell(site, "torch.nn.LazyLinear")
-        changes = edits.replace(site.to(site.node.func), name), edits.remove_argument(site, site.node.args[0])
-        return edits.fix("replace_call", "let `LazyLinear` take its size from the input", *changes, imports)
-    return None
