@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tensorsight.core.evidence import Evidence, Node, Stack, Value
+from tensorsight.core.glimpses import Glimpse
 from tensorsight.core.source import Span
 from tensorsight.core.trace import Trace
 from tensorsight.rules.training_events import Training
@@ -64,6 +65,8 @@ class Context:
     usage: Usage
     python: str
     trace: Trace | None = None
+    # What queries have worked out, by the class that holds it.
+    memo: dict[type, Any] = field(default_factory=dict)
     _answers: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def once(self, question: Callable[..., _Answer], *arguments: Hashable) -> _Answer:
@@ -108,6 +111,9 @@ class Context:
 
     def numbers_at(self, span: Span) -> list[int]:
         return self._numbers.get(span, [])
+
+    def sightings_at(self, span: Span) -> dict[Glimpse, int]:
+        return self._sightings.get(span, {})
 
     def expression_for(self, node: Node, stack: Stack) -> Site | None:
         """The expression that hands this tensor to the call at the top of the stack."""
@@ -169,6 +175,13 @@ class Context:
         found = defaultdict(list)
         for span, number in self.evidence.numbers:
             found[span].append(number)
+        return found
+
+    @cached_property
+    def _sightings(self) -> dict[Span, dict[Glimpse, int]]:
+        found: dict[Span, dict[Glimpse, int]] = defaultdict(dict)
+        for span, value, time in self.evidence.sightings:
+            found[span][value] = time
         return found
 
     @cached_property
