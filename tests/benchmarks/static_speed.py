@@ -32,6 +32,24 @@ EDITS = 100
 GROWTH_ROUNDS = 7
 FAULT = "torch.zeros(3).require_grad = True"
 FAULT_RULE = "misspelled-requires-grad"
+FEW_FINDINGS, MANY_FINDINGS, FINDING_ROUNDS = 50, 500, 3
+# Each is repeated with its number for `{n}`, and has one shape fault.
+SHAPE_FAULTS = {
+    "lines": "width{n} = 8 + {n}\nout{n} = nn.Linear(width{n}, 4)(torch.randn(2, 9 + {n}))\n",
+    "classes": """
+class Net{n}(nn.Module):
+    def __init__(self, width=8):
+        super().__init__()
+        self.body = nn.Linear(4, width)
+        self.head = nn.Linear(width + 1, 2)
+
+    def forward(self, x):
+        return self.head(self.body(x))
+
+def run{n}():
+    return Net{n}()(torch.ones(3, 4))
+""",
+}
 
 
 class Peer(NamedTuple):
@@ -150,13 +168,39 @@ def on_edits(folder: Path) -> Iterator[Ratio]:
     yield Ratio(f"{len(large.splitlines()):,} lines / {len(small.splitlines()):,} lines", long, short, 12)
 
 
+def seconds_per_finding(folder: Path, fault: str, count: int) -> float:
+    path = Path(tempfile.mkdtemp(dir=folder), "model.py")
+    text = "import torch\nfrom torch import nn\n" + "".join(fault.format(n=n) for n in range(count))
+    path.write_text(text)
+    (path.parent / "pyproject.toml").touch()
+    engine, findings = Engine(notify=sys.exit, on_change=lambda: None), []
+    try:
+        engine.open(Source(str(path), text))
+        seconds = seconds_of(lambda: findings.extend(engine.check(str(path))))
+    finally:
+        engine.shutdown()
+    if len(findings) != count:
+        sys.exit(f"{count} faults gave {len(findings)} findings")
+    return seconds / count
+
+
+def on_findings(folder: Path) -> Iterator[Ratio]:
+    for name, fault in SHAPE_FAULTS.items():
+        cost = partial(seconds_per_finding, folder, fault)
+        pairs = [(cost(MANY_FINDINGS), cost(FEW_FINDINGS)) for _ in range(FINDING_ROUNDS)]
+        many, few = map(statistics.median, zip(*pairs, strict=True))
+        yield Ratio(f"1 of {MANY_FINDINGS} / 1 of {FEW_FINDINGS}, in {name}", many, few, 1.5)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in PEERS:
         parser.add_argument(
             f"--{name}", metavar="PATH", help=f"the {name} program (default: the one on PATH)"
         )
-    parser.add_argument("--only", choices=("check", "edits"), help="run one half of the benchmark")
+    parser.add_argument(
+        "--only", choices=("check", "edits", "findings"), help="run one part of the benchmark"
+    )
     options = parser.parse_args()
     for name in PEERS:
         if (given := getattr(options, name)) and not shutil.which(given):
@@ -165,9 +209,13 @@ def main() -> int:
     compileall.compile_dir(Path(tensorsight.__file__).parent, quiet=1)
     met = True
     with tempfile.TemporaryDirectory(prefix="tensorsight-") as folder:
-        halves = {"edits": on_edits(Path(folder)), "check": against_peers(Path(folder), options)}
-        for half in [options.only] if options.only else halves:
-            for ratio in halves[half]:
+        parts = {
+            "edits": on_edits(Path(folder)),
+            "findings": on_findings(Path(folder)),
+            "check": against_peers(Path(folder), options),
+        }
+        for part in [options.only] if options.only else parts:
+            for ratio in parts[part]:
                 print(ratio, flush=True)
                 met &= ratio.is_met
     return 0 if met else 1

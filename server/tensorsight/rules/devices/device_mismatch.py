@@ -23,7 +23,8 @@ from tensorsight.rules.devices.device_expression import (
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.buffers import as_buffer
 from tensorsight.rules.queries.failures import failures_of, stray_operand
-from tensorsight.rules.queries.numbers import chain, own_statements
+from tensorsight.rules.queries.numbers import own_statements
+from tensorsight.rules.queries.origins import chain
 from tensorsight.rules.queries.places import (
     attribute_holding,
     container_holding,

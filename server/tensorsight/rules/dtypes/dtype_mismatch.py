@@ -67,6 +67,7 @@ def _unlikelihood(call: Node, pair: tuple[WrongDtype, Node]) -> tuple[bool, ...]
         _is_written(call, operand) and last_placed(dtype_path(operand)).op not in FACTORIES | LIKE_FACTORIES,
         is_weight(operand),
         _loses_precision(call, operand, suspect.dtype),
+        _is_asked_for(operand) and operand.facts.dtype in CHOSEN_PRECISIONS,
         suspect.dtype == "float64",
         operand.facts.requires_grad is True,
         suspect.dtype not in ("float32", "int64"),
@@ -79,6 +80,11 @@ def _loses_precision(call: Node, operand: Node, wanted: str) -> bool:
         origin = last_placed(dtype_path(operand))
         return origin.op == "double" or (origin.op not in CONVERSIONS and origin.option("dtype") is not None)
     return call.op in LOSSES and operand.facts.dtype == "float32" and wanted in ("float16", "bfloat16")
+
+
+def _is_asked_for(operand: Node) -> bool:
+    origin = last_placed(dtype_path(operand))
+    return origin.op in FACTORIES and origin.option("dtype") is not None
 
 
 def _is_written(call: Node, operand: Node) -> bool:

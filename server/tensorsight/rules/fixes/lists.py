@@ -18,7 +18,7 @@ def clear_after(backward: Site, kept: Site) -> Fix | None:
     filled = {_last_name(node) for node in (kept.node, *owners(file.tree, "append"))} - {None}
     uses = [backward.to(node) for node in walk(scope) if _last_name(node) in filled]
     emptied = {use.text for use in uses if _is_emptied(use)}
-    reads = [use for use in uses if use.span < backward.span and use.text not in emptied]
+    reads = [use for use in uses if use.span < backward.span.end and use.text not in emptied]
     reads = [use for use in reads if getattr(file.parent(use.node), "attr", None) != "append"]
     own = next((use for use in reads if _last_name(use.node) == _last_name(kept.node)), None)
     if own is None:

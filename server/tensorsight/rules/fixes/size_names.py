@@ -21,7 +21,7 @@ from tensorsight.static.syntax.scopes import start_of
 from tensorsight.static.syntax.tree import ParsedFile, called_name
 
 # How many places of a value are looked at: before a site, after it, and at the top of its file.
-_NEAREST = 12
+_NEAREST = 8
 _WIDTHS = {"Linear": "out_features", "Embedding": "embedding_dim"} | {
     f"Conv{kind}{rank}d": "out_channels" for kind in ("", "Transpose") for rank in (1, 2, 3)
 }
@@ -46,11 +46,13 @@ def names_holding(context: Context, site: Site, wanted: int) -> list[str]:
     spans = context.once(_places_of_numbers).get((site.span.path, wanted), [])
     at = bisect_left(spans, site.span)
     near = [*reversed(spans[max(at - _NEAREST, 0) : at]), *spans[at : at + _NEAREST], *spans[:_NEAREST]]
-    found = (context.site(span) for span in dict.fromkeys(near))
-    named = (item for item in found if isinstance(item.node, ast.Name | ast.Attribute | ast.Subscript))
-    return list(
-        dict.fromkeys(item.text for item in named if _is_setting(item) and _can_stand_at(item, site))
-    )[:2]
+    function, names = site.file.function_of(site.node), dict[str, None]()
+    for item in map(context.site, dict.fromkeys(near)):
+        is_named = isinstance(item.node, ast.Name | ast.Attribute | ast.Subscript) and item.text not in names
+        if is_named and item.file.function_of(item.node) in (function, None):
+            if _is_setting(item) and _can_stand_at(item, site):
+                names[item.text] = None
+    return list(names)[:2]
 
 
 def limits_named_like(context: Context, site: Site, keyword: str, least: int) -> list[str]:

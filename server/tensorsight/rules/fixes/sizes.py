@@ -13,6 +13,7 @@ from tensorsight.rules.fixes import edits, size_names
 from tensorsight.rules.fixes.size_names import Partner
 from tensorsight.rules.queries import numbers
 from tensorsight.rules.queries.batches import Batch
+from tensorsight.rules.queries.origins import chosen_at
 from tensorsight.rules.queries.sizes import SizeOrigin
 from tensorsight.rules.queries.witnesses import Witnesses
 
@@ -46,7 +47,7 @@ def resize_fixes(
     """
     if not origin.hops:
         return
-    chosen, old = numbers.chosen_at(origin.hops), origin.size
+    chosen, old = chosen_at(origin.hops), origin.size
     if chosen.default_of and chosen.callers:
         caller, keyword = context.site(chosen.callers[0]), chosen.default_of
         names = size_names.names_of_partner(caller, partner) or size_names.names_holding(

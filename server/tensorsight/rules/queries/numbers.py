@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from weakref import WeakKeyDictionary
 
 from tensorsight.core.evidence import Stack
 from tensorsight.rules.context import Context, Site
 from tensorsight.static.syntax.tree import Function
+
+_assignments: WeakKeyDictionary[ast.AST, dict[str, list[ast.expr]]] = WeakKeyDictionary()
 
 
 def constant_value(node: ast.AST) -> int | None:
@@ -43,7 +46,13 @@ def size_arguments(site: Site) -> list[Site]:
 
 def assigned_values(site: Site, target: str, scope: ast.AST) -> list[ast.expr]:
     """What a name or attribute is assigned within a scope."""
-    found = []
+    if scope not in _assignments:
+        _assignments[scope] = _assignments_in(scope)
+    return list(_assignments[scope].get(target, ()))
+
+
+def _assignments_in(scope: ast.AST) -> dict[str, list[ast.expr]]:
+    found: dict[str, list[ast.expr]] = {}
     for statement in own_statements(scope):
         targets = getattr(statement, "targets", None) or [getattr(statement, "target", None)]
         for left in filter(None, targets):
@@ -54,7 +63,8 @@ def assigned_values(site: Site, target: str, scope: ast.AST) -> list[ast.expr]:
                 pairs = list(
                     zip(left.elts, rights if len(rights) == len(left.elts) else left.elts, strict=True)
                 )
-            found += [new or name for name, new in pairs if ast.unparse(name) == target]
+            for name, new in pairs:
+                found.setdefault(ast.unparse(name), []).append(new or name)
     return found
 
 

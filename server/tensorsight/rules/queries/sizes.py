@@ -11,7 +11,7 @@ from tensorsight.core.ops import FACTORIES, NEW_FACTORIES, RESHAPES, Marker, fam
 from tensorsight.core.source import Span
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.queries import numbers
-from tensorsight.rules.queries.numbers import Hop
+from tensorsight.rules.queries.origins import Hop, chain, chosen_at
 from tensorsight.rules.queries.provenance import size_path
 
 _SIZED_BY_ARGUMENTS = FACTORIES | NEW_FACTORIES | family("view reshape expand unflatten")
@@ -30,7 +30,7 @@ class SizeOrigin(NamedTuple):
     @property
     def span(self) -> Span | None:
         """Where the number was picked, or else the whole call."""
-        return numbers.chosen_at(self.hops).site.span if self.hops else next(iter(self.stack), None)
+        return chosen_at(self.hops).site.span if self.hops else next(iter(self.stack), None)
 
 
 def size_origin(context: Context, tensor: Node, dim: int) -> SizeOrigin:
@@ -46,7 +46,7 @@ def size_origin(context: Context, tensor: Node, dim: int) -> SizeOrigin:
     if node.op in _SIZED_BY_ARGUMENTS and len(holding) > 1:
         sizes = node.facts.shape or ()
         holding = holding[min(sizes[:at].count(size), len(holding) - 1) :]
-    hops = numbers.chain(context, holding[0], node.stack[1:], node.layer) if holding else []
+    hops = chain(context, holding[0], node.stack[1:], node.layer) if holding else []
     return SizeOrigin(node, node.stack, size, hops)
 
 
@@ -56,7 +56,7 @@ def layer_size(context: Context, node: Node, layer: Layer, size: int | None, is_
     )
     if len(holding) > 1:
         holding.sort(key=lambda site: names_output(site) != is_output)
-    hops = numbers.chain(context, holding[0], layer.stack[1:], layer.parent) if holding else []
+    hops = chain(context, holding[0], layer.stack[1:], layer.parent) if holding else []
     return SizeOrigin(node, layer.stack, size, hops, layer)
 
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
 from tensorsight.core.evidence import Layer, Node, Stack
 from tensorsight.core.ops import CONVOLUTIONS, NORMS, RECURRENT, RESHAPES, family
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.queries import numbers
-from tensorsight.rules.queries.numbers import Hop
+from tensorsight.rules.queries.origins import Hop, chain
 from tensorsight.rules.queries.provenance import size_path
 from tensorsight.rules.queries.sizes import SizeOrigin, names_output, size_origin
 
@@ -30,9 +30,9 @@ def checked_dim(op: Node) -> int | None:
 
 
 class _Readers(NamedTuple):
-    """For the hops of one size: how many arguments of layers lead there, and those that an input matched."""
+    """For the hops of one size: the layers that lead to each, and the hops that an input matched."""
 
-    counts: Counter[Hashable]
+    layers: dict[Hashable, set[Stack]]
     proven: set[Hashable]
 
 
@@ -83,10 +83,19 @@ class Witnesses:
         fed = size_origin(self._context, passed.inputs[0], checked_dim(passed) or 0)
         return bool(fed.hops and origin.hops) and fed.hops[-1].site == origin.hops[-1].site
 
-    def odd_use(self, origin: SizeOrigin) -> SizeOrigin:
-        """The origin without the definitions that are right for another layer."""
-        proven = self._readers_of(origin.size or 0).proven if len(origin.hops) > 1 else set()
-        shared = next((at for at, hop in enumerate(origin.hops) if _place(hop) in proven), 0)
+    def odd_use(self, origin: SizeOrigin, feeding: Collection[Stack] = ()) -> SizeOrigin:
+        """The origin without the definitions that are right for another layer.
+
+        Nor can a change help that also resizes the layers built at `feeding`, which give the other side.
+        """
+        if len(origin.hops) < 2:
+            return origin
+        readers = self._readers_of(origin.size or 0)
+        taken = (
+            place in readers.proven or not readers.layers.get(place, set()).isdisjoint(feeding)
+            for place in map(_place, origin.hops)
+        )
+        shared = next((at for at, is_taken in enumerate(taken) if is_taken), 0)
         if not shared:
             return origin
         *passing_on, use = origin.hops[:shared]
@@ -94,16 +103,17 @@ class Witnesses:
 
     def is_shared(self, origin: SizeOrigin) -> bool:
         """Whether the definition also sizes other layers, which may not have run yet."""
-        counts = self._readers_of(origin.size or 0).counts
-        return counts[_place(origin.hops[-1])] > counts[_place(origin.hops[0])]
+        layers = self._readers_of(origin.size or 0).layers
+        return len(layers.get(_place(origin.hops[-1]), ())) > len(layers.get(_place(origin.hops[0]), ()))
 
     def _readers_of(self, size: int) -> _Readers:
         if size not in self._readers:
-            readers = self._readers[size] = _Readers(Counter(), set())
+            readers = self._readers[size] = _Readers({}, set())
             matched = {layer.stack for layer, _ in self._by_size[size] if layer}
             for layer, site in self._context.once(_named_sizes).get(size, ()):
-                places = list(map(_place, numbers.chain(self._context, site, layer.stack[1:], layer.parent)))
-                readers.counts.update(places)
+                places = list(map(_place, chain(self._context, site, layer.stack[1:], layer.parent)))
+                for place in places:
+                    readers.layers.setdefault(place, set()).add(layer.stack)
                 if layer.stack in matched and not names_output(site):
                     readers.proven.update(places)
         return self._readers[size]

@@ -14,7 +14,7 @@ from tensorsight.rules.queries import numbers
 from tensorsight.rules.queries.batches import Batch, current_batch, recent_ancestry
 from tensorsight.rules.queries.failures import kind_of, suspects
 from tensorsight.rules.queries.names import has_word, identifiers
-from tensorsight.rules.queries.numbers import Hop
+from tensorsight.rules.queries.origins import Hop, chain, chosen_at
 from tensorsight.rules.queries.places import tensors_in_scope
 from tensorsight.rules.queries.provenance import is_weight, size_path
 from tensorsight.rules.queries.syntax import calls, owners
@@ -64,7 +64,7 @@ def _sizing_nodes(failure: Failure, call: Node) -> list[Node]:
 
 def _fault(context: Context, failure: Failure, node: Node, batch: Batch | None) -> Fault | None:
     for site in numbers.size_arguments(context.site(node.stack[0])):
-        hops = numbers.chain(context, site, node.stack[1:], node.layer)
+        hops = chain(context, site, node.stack[1:], node.layer)
         values = context.numbers_at(site.span) or [numbers.constant_value(site.node) or 0]
         if len(values) != 1 or (fixed := values[0]) < 2:
             continue
@@ -80,7 +80,7 @@ def _fault(context: Context, failure: Failure, node: Node, batch: Batch | None) 
         ):
             continue
         assert actual
-        chosen = numbers.chosen_at(hops).site
+        chosen = chosen_at(hops).site
         kind = "the last batch" if batch and batch.is_short and batch.node.stack else "another batch"
         return Fault(
             chosen.span,
@@ -117,7 +117,7 @@ def _size_needed(failure: Failure, node: Node, fixed: int) -> int | None:
 
 def _following_fixes(context: Context, hops: list[Hop], actual: int) -> Iterator[Fix | None]:
     """Read the size off a tensor, at the first place on the number's way that has one."""
-    for hop in hops[: hops.index(numbers.chosen_at(hops)) + 1]:
+    for hop in hops[: hops.index(chosen_at(hops)) + 1]:
         site = hop.site
         holders = [
             (shape.index(actual), name)

@@ -7,6 +7,7 @@ from tensorsight.rules.context import Context
 from tensorsight.rules.fixes.sizes import resize_fixes
 from tensorsight.rules.queries import numbers
 from tensorsight.rules.queries.failures import failures_of
+from tensorsight.rules.queries.origins import chain
 from tensorsight.rules.queries.sizes import SizeOrigin
 from tensorsight.rules.rule import Fault, rule
 
@@ -45,7 +46,7 @@ def check(context: Context) -> Iterator[Fault]:
             call,
             failure.stack,
             heads,
-            numbers.chain(context, holding[0], failure.stack[1:]) if holding else [],
+            chain(context, holding[0], failure.stack[1:]) if holding else [],
         )
         nearest = min(
             (count for count in range(1, min(width, 4 * heads) + 1) if width % count == 0),

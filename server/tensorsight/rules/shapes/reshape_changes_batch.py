@@ -10,6 +10,7 @@ from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.sizes import resize_fixes
 from tensorsight.rules.queries import numbers
 from tensorsight.rules.queries.failures import failures_of, suspects
+from tensorsight.rules.queries.origins import chain
 from tensorsight.rules.queries.provenance import size_path
 from tensorsight.rules.queries.sizes import SizeOrigin, size_origin
 from tensorsight.rules.rule import Fault, rule
@@ -68,9 +69,7 @@ def _fault(context: Context, failure: Failure, node: Node) -> Fault | None:
         return None
     factors = tuple(size or 0 for size in before[1:])
     width = math.prod(factors)
-    origins = [
-        SizeOrigin(node, node.stack, after[1], numbers.chain(context, given[1], node.stack[1:], node.layer))
-    ]
+    origins = [SizeOrigin(node, node.stack, after[1], chain(context, given[1], node.stack[1:], node.layer))]
     origins += [size_origin(context, user.inputs[1], 1) for user in layers[:1]]
     parts = [next(filter(None, resize_fixes(context, origin, width, factors)), None) for origin in origins]
     return Fault(

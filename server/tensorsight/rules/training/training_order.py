@@ -173,10 +173,6 @@ def _other_model(context: Context, steps: list[int], backwards: list[int]) -> Fa
 
 def _own_model_called(context: Context, backward: Event, held: tuple[Node, ...]) -> Fix | None:
     """Where the loss calls one model, and the optimizer holds another of the same class."""
-    built = {layer.stack: layer for layer in context.evidence.layers}
-    # The weights of a model that has never run are not linked to it.
-    layers = (node.layer or built.get(node.stack) for node in held)
-    own = {_outermost(layer) for layer in layers if layer}
     reached = {node for root in backward.nodes for node in root.gradient_path()}
     forwards = (event for event in context.training.of_kind("forward") if reached & set(event.nodes))
     calls = {
@@ -184,10 +180,13 @@ def _own_model_called(context: Context, backward: Event, held: tuple[Node, ...])
         for event in forwards
         if event.layer and not event.layer.kind.endswith("Loss")
     }
-    if len(own) != 1 or len(calls) != 1:
+    if len(calls) != 1 or not all(calls):
         return None
-    (model,), ((stack, other),) = own, calls.items()
-    if not stack or other.kind != model.kind:
+    ((stack, other),) = calls.items()
+    # The weights of a model that has never run are not linked to it, but were made inside its constructor.
+    alike = (layer for layer in context.evidence.layers if layer.kind == other.kind and layer.stack)
+    model = next((layer for layer in alike if all(_is_made_in(layer, weight) for weight in held)), None)
+    if model is None:
         return None
     site, name = context.site(stack[0]), variable_of(context, model)
     if name is None or not isinstance(site.node, ast.Call) or not means_the_same(name, site):
@@ -195,9 +194,8 @@ def _own_model_called(context: Context, backward: Event, held: tuple[Node, ...])
     return edits.fix("rewrite", f"call `{name.text}`", edits.replace(site.to(site.node.func), name.text))
 
 
-def _outermost(layer: Layer) -> Layer:
-    above = layer.parent or layer.built_in
-    return _outermost(above) if above else layer
+def _is_made_in(layer: Layer, weight: Node) -> bool:
+    return any(map(layer.stack[0].contains, weight.stack))
 
 
 def _idle_clip(context: Context, positions: list[int]) -> Fault | None:

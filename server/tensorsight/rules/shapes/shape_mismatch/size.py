@@ -7,9 +7,9 @@ import math
 from collections.abc import Iterator
 from itertools import islice
 
-from tensorsight.core.evidence import Failure, Node
+from tensorsight.core.evidence import Failure, Node, Stack
 from tensorsight.core.findings import Fix, Related
-from tensorsight.core.ops import BROADCASTING, CONVERSIONS, CONVOLUTIONS, Marker, family
+from tensorsight.core.ops import BROADCASTING, CONVERSIONS, CONVOLUTIONS, RECURRENT, Marker, family
 from tensorsight.core.suspects import WrongOption, WrongSize
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
@@ -18,6 +18,7 @@ from tensorsight.rules.fixes.size_names import Partner
 from tensorsight.rules.fixes.sizes import resize_fixes
 from tensorsight.rules.queries import numbers
 from tensorsight.rules.queries.failures import suspects
+from tensorsight.rules.queries.origins import chain, chosen_at
 from tensorsight.rules.queries.provenance import SELECTING, size_path
 from tensorsight.rules.queries.sizes import SizeOrigin, layer_size, merged_sizes, size_origin
 from tensorsight.rules.queries.witnesses import Witnesses
@@ -26,6 +27,7 @@ from tensorsight.rules.shapes.shape_mismatch.reasons import Explanation, Reason
 from tensorsight.rules.wording import note, op_title, shape_text
 
 _UPSAMPLING = family("interpolate upsample conv_transpose1d conv_transpose2d conv_transpose3d pixel_shuffle")
+_MOST_PARTS = 4
 # By whether an argument holds the size, and whether it is set in the model.
 _SIZE_REASONS = {
     (True, True): (Reason.ARGUMENT_IN_MODEL, Reason.LONE_ARGUMENT_IN_MODEL),
@@ -193,7 +195,7 @@ def _by_layer_size(
     if passed and other and not other.hops and witnesses.only_echoes(passed, origin):
         passed = None
     else:
-        origin = witnesses.odd_use(origin)
+        origin = witnesses.odd_use(origin, set(_feeding(data, partner.dim)) if data and partner else ())
     if other and _sets_both(context, origin, other):
         origin = origin._replace(hops=[origin.hops[0]._replace(relayed=False)])
     if origin.span is None:
@@ -210,14 +212,24 @@ def _by_layer_size(
     yield Explanation(reason, Fault(origin.span, message, f"expects {origin.size}", related, fixes))
 
 
+def _feeding(tensor: Node, dim: int) -> Iterator[Stack]:
+    """Where the layers are built whose outputs make up a size, also through a join."""
+    for node, at in size_path(tensor, dim):
+        if node.layer and node.layer.from_torch and (node.parameter_id is not None or node.op in RECURRENT):
+            yield node.layer.stack
+        elif node.op == "cat" and all(part.facts.rank == node.facts.rank for part in node.inputs):
+            if (node.inputs[0].facts.shape or ())[at] != (node.facts.shape or ())[at]:
+                yield from (stack for part in node.inputs[:_MOST_PARTS] for stack in _feeding(part, at))
+
+
 def _sets_both(context: Context, origin: SizeOrigin, other: SizeOrigin) -> bool:
     """Whether the other size is computed from the same parameter, so that no value of that would fit."""
     if not origin.hops or not origin.hops[0].relayed or not other.hops:
         return False
-    computed = numbers.chosen_at(other.hops)
+    computed = chosen_at(other.hops)
     names = (computed.site.to(node) for node in ast.walk(computed.site.node) if isinstance(node, ast.Name))
-    chains = (numbers.chain(context, name, computed.callers) for name in names)
-    return any(numbers.chosen_at(hops).site.span == origin.span for hops in chains)
+    chains = (chain(context, name, computed.callers) for name in names)
+    return any(chosen_at(hops).site.span == origin.span for hops in chains)
 
 
 def by_option(context: Context, failure: Failure, call: Node, suspect: WrongOption) -> Explanation | None:
@@ -228,7 +240,7 @@ def by_option(context: Context, failure: Failure, call: Node, suspect: WrongOpti
     holding = numbers.arguments_holding(context, stack, value) if stack and value > 0 else []
     if not holding or not call.inputs:
         return None
-    hops = numbers.chain(context, holding[0], stack[1:], call.layer)
+    hops = chain(context, holding[0], stack[1:], call.layer)
     origin, operand = SizeOrigin(call, stack, value, hops), call.inputs[0]
     name = context.name_of(operand, failure.stack, "its input")
     message = (
