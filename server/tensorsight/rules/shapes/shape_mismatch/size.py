@@ -21,7 +21,7 @@ from tensorsight.rules.queries.failures import suspects
 from tensorsight.rules.queries.origins import chain, chosen_at
 from tensorsight.rules.queries.provenance import SELECTING, size_path
 from tensorsight.rules.queries.sizes import SizeOrigin, layer_size, merged_sizes, size_origin
-from tensorsight.rules.queries.witnesses import Witnesses
+from tensorsight.rules.queries.witnesses import Witnesses, checked_dim
 from tensorsight.rules.rule import Fault
 from tensorsight.rules.shapes.shape_mismatch.reasons import Explanation, Reason
 from tensorsight.rules.wording import note, op_title, shape_text
@@ -97,7 +97,8 @@ def by_size(
     elif other and dim and call.op in BROADCASTING and not opposite[0][0].dim:
         # An axis of features must not follow the batch.
         fixes = [] if _counts_samples(other, opposite[0][1], 0) else fixes
-    yield Explanation(reason, Fault(origin.span, message, f"{origin.size} from here", related, fixes))
+    fault = Fault(origin.span, message, f"{origin.size} from here", related, fixes)
+    yield Explanation(reason, fault, weaker=passed is not None and dim != checked_dim(passed))
 
 
 def _resized(
