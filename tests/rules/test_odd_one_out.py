@@ -90,6 +90,60 @@ SHAPES = {
         """,
         None,
     ),
+    "the argument that differs between two calls": (
+        """
+        critic, actor = nn.Linear(8, 1), nn.Linear(6, 2)
+        def value(state, action):
+            return critic(torch.cat([state, action], 1))
+        state = torch.ones(5, 6)
+        value(state, actor(state))
+        value(state, state)  # <- shape-mismatch
+        """,
+        None,
+    ),
+    "a picture of another size, far before the layer": (
+        """
+        model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(18, 2))
+        model(torch.ones(5, 1, 8, 8))
+        photo = F.interpolate(torch.ones(1, 1, 30, 30), size=(12, 12))  # <- shape-mismatch
+        model(photo)
+        """,
+        None,
+    ),
+    "a split that differs from the product": (
+        """
+        widen, up = nn.Linear(3, 8 * 2 * 2), nn.ConvTranspose2d(8, 1, 2)
+        maps = widen(torch.ones(5, 3)).view(-1, 2, 4, 4)  # <- shape-mismatch
+        up(maps)
+        """,
+        "view(-1, 8, 2, 2)",
+    ),
+    "a state with the size of the input": (
+        net(
+            """
+            self.features, self.hidden = features, hidden
+            self.rnn = nn.GRU(features, hidden)
+            """,
+            """
+            start = torch.zeros(1, x.size(1), self.features)  # <- shape-mismatch
+            return self.rnn(x, start)
+            """,
+            data="torch.ones(7, 5, 6)",
+            parameters="features, hidden",
+            arguments="6, 9",
+        ),
+        "x.size(1), self.hidden)",
+    ),
+    "a helper that builds many layers": (
+        """
+        def block(width, out):
+            return nn.Sequential(nn.Linear(width, out), nn.ReLU())
+        model = nn.Sequential(block(2, 3), block(3, 4), block(4, 6), block(6, 7), block(7, 8), block(8, 9))
+        last = block(12, 2)  # <- shape-mismatch
+        last(model(torch.ones(5, 2)))
+        """,
+        "block(9, 2)",
+    ),
     "a result that is dropped": (
         net(
             "self.first, self.second = nn.Linear(6, 8), nn.Linear(8, 2)",

@@ -6,6 +6,7 @@ import ast
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from tensorsight.core.evidence import Node
@@ -35,10 +36,29 @@ class Partner(NamedTuple):
     dim: int = 0
 
 
-def names_of_partner(site: Site, partner: Partner | None) -> list[str]:
+def names_of_partner(context: Context, site: Site, partner: Partner | None) -> list[str]:
     """The expressions that gave the other side its size. They stay right when that changes."""
     hops = partner.origin.hops if partner else []
-    return [hop.site.text for hop in hops if _can_stand_at(hop.site, site)][:1]
+    found = (item for hop in hops for item in (hop.site, *_kept_as(context, hop.site)))
+    return list(islice((item.text for item in found if _can_stand_at(item, site)), 1))
+
+
+def _kept_as(context: Context, variable: Site) -> list[Site]:
+    """The attributes that a constructor stores a variable in."""
+    function = variable.file.function_of(variable.node)
+    if function is None or function.name != "__init__":
+        return []
+    return context.once(_attributes_by_value, variable.to(function)).get(variable.text, [])
+
+
+def _attributes_by_value(_: Context, constructor: Site) -> dict[str, list[Site]]:
+    found = defaultdict(list)
+    for item in map(constructor.to, ast.walk(constructor.node)):
+        if isinstance(item.node, ast.Attribute) and isinstance(item.node.ctx, ast.Store):
+            match numbers.assigned_values(item, item.text, constructor.node):
+                case [ast.Name(id=name)]:
+                    found[name].append(item)
+    return found
 
 
 def names_holding(context: Context, site: Site, wanted: int) -> list[str]:
@@ -49,7 +69,9 @@ def names_holding(context: Context, site: Site, wanted: int) -> list[str]:
     function, names = site.file.function_of(site.node), dict[str, None]()
     for item in map(context.site, dict.fromkeys(near)):
         is_named = isinstance(item.node, ast.Name | ast.Attribute | ast.Subscript) and item.text not in names
-        if is_named and item.file.function_of(item.node) in (function, None):
+        if is_named and (
+            item.text.startswith("self.") or item.file.function_of(item.node) in (function, None)
+        ):
             if _is_setting(item) and _can_stand_at(item, site):
                 names[item.text] = None
     return list(names)[:2]

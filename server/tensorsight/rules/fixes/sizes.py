@@ -14,7 +14,7 @@ from tensorsight.rules.fixes.size_names import Partner
 from tensorsight.rules.queries import numbers
 from tensorsight.rules.queries.batches import Batch
 from tensorsight.rules.queries.origins import chosen_at
-from tensorsight.rules.queries.sizes import SizeOrigin
+from tensorsight.rules.queries.sizes import SizeOrigin, operands_of
 from tensorsight.rules.queries.witnesses import Witnesses
 
 _LARGEST_FACTOR = 4
@@ -50,7 +50,7 @@ def resize_fixes(
     chosen, old = chosen_at(origin.hops), origin.size
     if chosen.default_of and chosen.callers:
         caller, keyword = context.site(chosen.callers[0]), chosen.default_of
-        names = size_names.names_of_partner(caller, partner) or size_names.names_holding(
+        names = size_names.names_of_partner(context, caller, partner) or size_names.names_holding(
             context, caller, wanted
         )
         names += size_names.limits_named_like(context, caller, keyword, wanted) if is_limit else []
@@ -65,7 +65,7 @@ def resize_fixes(
         for site in onwards
         if numbers.constant_value(site.node) is not None
     ]
-    linked = [] if chosen.default_of else size_names.names_of_partner(chosen.site, partner)
+    linked = [] if chosen.default_of else size_names.names_of_partner(context, chosen.site, partner)
     if numbers.constant_value(chosen.site.node) is not None:
         yield from (_named(chosen.site, name, old, wanted) for name in linked)
         yield from literals
@@ -103,12 +103,12 @@ def _scaled(
     context: Context, site: Site, size: int, wanted: int, factors: tuple[int, ...], multiply: bool
 ) -> Iterator[Fix | None]:
     """In `width * 5 * 5`, change the numbers; to `hidden`, add a factor; in a sum, do so to one term."""
-    if len(terms := _parts(site, ast.Add)) > 1:
+    if len(terms := operands_of(site, ast.Add)) > 1:
         for term in terms:
             for share in context.numbers_at(term.span)[-1:]:
                 if share > 0 and share + wanted - size > 0:
                     yield from _scaled(context, term, share, share + wanted - size, (), multiply)
-    elif len(parts := _parts(site, ast.Mult)) > 1:
+    elif len(parts := operands_of(site, ast.Mult)) > 1:
         literals = [(part, value) for part in parts if (value := numbers.constant_value(part.node))]
         old, tail = math.prod(value for _, value in literals), factors[-len(literals) :]
         if len(tail) == len(literals) > 1 and math.prod(tail) * size == wanted * old:
@@ -126,10 +126,3 @@ def _scaled(
         is_term = isinstance(getattr(site.file.parent(site.node), "op", None), ast.Add)
         change = (edits.append if is_term else edits.operate)(site, f" * {resize.new}")
         yield _resized(resize, site.quoted(""), change)
-
-
-def _parts(site: Site, operator: type[ast.operator]) -> list[Site]:
-    """The terms of a sum, or the factors of a product."""
-    if isinstance(site.node, ast.BinOp) and isinstance(site.node.op, operator):
-        return [*_parts(site.to(site.node.left), operator), *_parts(site.to(site.node.right), operator)]
-    return [site]

@@ -7,6 +7,7 @@ import math
 from typing import NamedTuple
 
 from tensorsight.core.evidence import Layer, Node, Stack
+from tensorsight.core.glimpses import Glimpse
 from tensorsight.core.ops import FACTORIES, NEW_FACTORIES, RESHAPES, Marker, family
 from tensorsight.core.source import Span
 from tensorsight.rules.context import Context, Site
@@ -57,7 +58,20 @@ def layer_size(context: Context, node: Node, layer: Layer, size: int | None, is_
     if len(holding) > 1:
         holding.sort(key=lambda site: names_output(site) != is_output)
     hops = chain(context, holding[0], layer.stack[1:], layer.parent) if holding else []
+    if not hops and layer.stack and size is not None:
+        hops = _passed_unseen(context, layer, size, is_output)
     return SizeOrigin(node, layer.stack, size, hops, layer)
+
+
+def _passed_unseen(context: Context, layer: Layer, size: int, is_output: bool) -> list[Hop]:
+    """Only the first few values of an expression are kept, and a helper may build many layers."""
+    given = numbers.size_arguments(context.site(layer.stack[0]))
+    for site in sorted(given, key=lambda site: names_output(site) != is_output):
+        if len(context.numbers_at(site.span)) > 1:
+            hops = chain(context, site, layer.stack[1:], layer.parent, Glimpse.of_literal(size))
+            if any(numbers.holds(context, hop.site, size) for hop in hops):
+                return hops
+    return []
 
 
 def merged_sizes(tensor: Node, dim: int) -> tuple[int, ...]:
@@ -82,3 +96,13 @@ def names_output(site: Site) -> bool:
     if isinstance(parent, ast.keyword):
         return parent.arg in _NAMED_FOR_OUTPUT
     return isinstance(parent, ast.Call) and parent.args[1:2] == [site.node]
+
+
+def operands_of(site: Site, operator: type[ast.operator]) -> list[Site]:
+    """The terms of a sum, or the factors of a product."""
+    if isinstance(site.node, ast.BinOp) and isinstance(site.node.op, operator):
+        return [
+            *operands_of(site.to(site.node.left), operator),
+            *operands_of(site.to(site.node.right), operator),
+        ]
+    return [site]

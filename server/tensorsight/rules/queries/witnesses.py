@@ -7,6 +7,7 @@ from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
 from tensorsight.core.evidence import Layer, Node, Stack
+from tensorsight.core.facts import Shape
 from tensorsight.core.ops import CONVOLUTIONS, NORMS, RECURRENT, RESHAPES, family
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.queries import numbers
@@ -27,6 +28,22 @@ def checked_dim(op: Node) -> int | None:
         return rank - 1
     is_unbatched = op.op in CONVOLUTIONS and op.op.endswith(f"{rank - 1}d")
     return 0 if is_unbatched or rank == 1 else 1
+
+
+def first_difference(failing: Node, passing: Node) -> tuple[Node, Node]:
+    """Follows two runs of the same ops back, along the input that differs, to where their ways part."""
+    while failing.op == passing.op and len(failing.inputs) == len(passing.inputs):
+        is_one_layer = failing.layer is passing.layer and failing.layer and failing.layer.from_torch
+        pairs = zip(failing.inputs, passing.inputs, strict=True)
+        pair = next((pair for pair in pairs if _sample_shape(pair[0]) != _sample_shape(pair[1])), None)
+        if pair is None or not (is_one_layer or failing.stack[:1] == passing.stack[:1]):
+            break
+        failing, passing = pair
+    return failing, passing
+
+
+def _sample_shape(tensor: Node) -> Shape:
+    return (tensor.facts.shape or ())[1:]
 
 
 class _Readers(NamedTuple):

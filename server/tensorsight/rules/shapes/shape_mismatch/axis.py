@@ -12,8 +12,9 @@ from tensorsight.core.ops import family
 from tensorsight.core.suspects import WrongSize
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
-from tensorsight.rules.queries.numbers import constant_value
+from tensorsight.rules.queries.numbers import constant_value, holds, size_arguments
 from tensorsight.rules.queries.provenance import is_weight, size_path
+from tensorsight.rules.queries.sizes import operands_of, size_origin
 from tensorsight.rules.rule import Fault
 from tensorsight.rules.shapes.shape_mismatch.reasons import Explanation, Reason
 from tensorsight.rules.wording import op_title, shape_text
@@ -40,6 +41,7 @@ def by_choice_of_axis(
             other = _other_join(site, node, at, suspect.size)
         elif node.op in ("view", "reshape", "flatten"):
             other = _other_flatten(context, site, node, at, suspect.size)
+            other = other or _other_split(context, site, node, at, suspect.size)
         # What a layer has made the width of its output is not the axis to pool away.
         elif not _is_width(node, at):
             other = _other_pooling(site, node, at, suspect.size)
@@ -101,6 +103,20 @@ def _other_flatten(context: Context, site: Site, node: Node, at: int, wanted: in
     change = edits.replace(site, f"{edits.atom(source)}.flatten(1)") if source else None
     fix = edits.fix("reshape", "flatten each sample", change, subject=".flatten(1)")
     return f"breaks up the samples of {shape_text(before)}", fix
+
+
+def _other_split(context: Context, site: Site, node: Node, at: int, wanted: int) -> _Other | None:
+    """A width that is written as `16 * 4 * 4` says how it is meant to be split."""
+    before, after = _sizes(node.inputs[0]), _sizes(node)
+    hops = size_origin(context, node.inputs[0], 1).hops if len(before) == 2 and at else []
+    factors = operands_of(hops[-1].site, ast.Mult) if hops else []
+    if not 1 < len(factors) == len(after) - 1 or not holds(context, factors[at - 1], wanted):
+        return None
+    given = size_arguments(site)[-len(factors) :]
+    is_literal = all(constant_value(item.node) for item in (*given, *factors)) and len(given) == len(factors)
+    changes = [edits.replace(old, new.text) for old, new in zip(given, factors, strict=False)]
+    fix = edits.fix("reshape", f"split it as {hops[-1].site.text}", *changes) if is_literal else None
+    return f"splits up a width of {hops[-1].site.quoted('a product')} in another way", fix
 
 
 def _other_pooling(site: Site, node: Node, at: int, wanted: int) -> _Other | None:

@@ -14,8 +14,10 @@ from tensorsight.core.suspects import WrongSize
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries import numbers
+from tensorsight.rules.queries.provenance import size_path
+from tensorsight.rules.queries.sizes import size_origin
 from tensorsight.rules.queries.syntax import is_name
-from tensorsight.rules.queries.witnesses import Witnesses
+from tensorsight.rules.queries.witnesses import Witnesses, first_difference
 from tensorsight.rules.rule import Fault
 from tensorsight.rules.shapes.shape_mismatch.reasons import Explanation, Reason
 from tensorsight.rules.wording import note, op_title, shape_text
@@ -44,16 +46,32 @@ def by_wiring(
         yield from _by_idle_layer(
             context, site, used, call.layer, shape[suspect.dim] or 0, suspect.size, misfit
         )
-    witnesses = context.once(Witnesses)
-    passed, taken = witnesses.of_layer(call), witnesses.of_size(operand, suspect.dim)
-    if passed and taken:
-        related = [
-            note(passed.stack, f"the layer takes {shape_text(passed.inputs[0].facts.shape)} here"),
-            note(taken.stack, f"{op_title(taken)} takes this size here"),
-        ]
-        own = (span for span in failure.stack if span not in passed.stack)
+    if (passed := context.once(Witnesses).of_layer(call)) and (
+        fault := _where_they_part(context, failure, operand, suspect.dim, passed, misfit)
+    ):
+        yield Explanation(Reason.WRONG_PAIR, fault)
+
+
+def _where_they_part(
+    context: Context, failure: Failure, operand: Node, dim: int, passed: Node, misfit: str
+) -> Fault | None:
+    """The ops that also led to the call that passed are cleared, and so is a size that some layer took."""
+    odd, usual = first_difference(operand, passed.inputs[0])
+    shape, expected = odd.facts.shape or (), usual.facts.shape or ()
+    direct_dim = next((at for node, at in size_path(operand, dim) if node is odd), None)
+    differing = (at for at in range(1, min(len(shape), len(expected))) if shape[at] != expected[at])
+    if (at := next(differing, None) if direct_dim is None else direct_dim) is None:
+        return None
+    worked = note(passed.stack, f"the layer takes {shape_text(passed.inputs[0].facts.shape)} here")
+    if taken := context.once(Witnesses).of_size(odd, at):
+        own = next((span for span in failure.stack if span not in passed.stack), failure.stack[0])
         message = f"{misfit}; each works elsewhere, so this call pairs the wrong two"
-        yield Explanation(Reason.WRONG_PAIR, Fault(next(own, site.span), message, "", related))
+        return Fault(own, message, "", [worked, note(taken.stack, f"{op_title(taken)} takes this size here")])
+    # A size that reaches the layer as it is has an explanation of its own, with fixes.
+    if direct_dim is not None or (span := size_origin(context, odd, at).span) is None:
+        return None
+    message = f"this gives {shape_text(shape)} where a call that works has {shape_text(expected)}: {misfit}"
+    return Fault(span, message, "", [worked, note(usual.stack, "the input that works is made here")])
 
 
 def _dropped_results(context: Context, site: Site, operand: Node, fitting: Shape) -> Iterator[Site]:
