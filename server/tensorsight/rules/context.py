@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, KeysView
+from collections.abc import Callable, Hashable, Iterable, Iterator, KeysView
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tensorsight.core.evidence import Evidence, Node, Stack, Value
 from tensorsight.core.glimpses import Glimpse
@@ -22,6 +22,7 @@ from tensorsight.static.workspace import Workspace
 if TYPE_CHECKING:
     from packaging.version import Version
 
+_Answer = TypeVar("_Answer")
 _LONGEST_QUOTE = 32
 _CONTAINERS = (ast.Tuple, ast.List, ast.keyword, ast.Starred)
 
@@ -66,6 +67,14 @@ class Context:
     trace: Trace | None = None
     # What queries have worked out, by the class that holds it.
     memo: dict[type, Any] = field(default_factory=dict)
+    _answers: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def once(self, question: Callable[..., _Answer], *arguments: Hashable) -> _Answer:
+        """`question(self, *arguments)`, kept so that no search of the whole run is made twice."""
+        key = question, *arguments
+        if key not in self._answers:
+            self._answers[key] = question(self, *arguments)
+        return self._answers[key]  # type: ignore[no-any-return]
 
     def version(self, package: str) -> Version | None:
         """The release that the project's interpreter has."""

@@ -13,7 +13,7 @@ from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.sizes import resize_fixes
 from tensorsight.rules.indices.added_tokens import unresized_embedding
-from tensorsight.rules.queries import numbers
+from tensorsight.rules.queries import numbers, origins
 from tensorsight.rules.queries.failures import failures_of, suspects
 from tensorsight.rules.queries.places import definition_of
 from tensorsight.rules.queries.provenance import fills_with, last_placed, value_path
@@ -101,7 +101,7 @@ def _bound(context: Context, call: Node, suspect: OutOfRange, indices: Node) -> 
         return None
     if dim is None:
         holding = numbers.arguments_holding(context, call.stack, size) if call.stack else []
-        hops = numbers.chain(context, holding[0], call.stack[1:], call.layer) if holding else []
+        hops = origins.chain(context, holding[0], call.stack[1:], call.layer) if holding else []
         return SizeOrigin(call, call.stack, size, hops) if hops else None
     others = (node for node in call.inputs if node is not indices)
     table = next((node for node in others if (node.facts.shape or ())[dim : dim + 1] == (size,)), None)
@@ -160,7 +160,7 @@ def _is_all_indices(context: Context, site: Site, origin: Node) -> bool:
 
 def _enlarge_fixes(context: Context, origin: SizeOrigin, wanted: int) -> Iterator[Fix | None]:
     """A computed size that is one short gets one more, and stays computed."""
-    chosen = numbers.chosen_at(origin.hops) if origin.hops else None
+    chosen = origins.chosen_at(origin.hops) if origin.hops else None
     is_literal = bool(origin.hops) and numbers.constant_value(origin.hops[-1].site.node) is not None
     if chosen and not is_literal and origin.size == wanted - 1:
         title = f"make room for one more than {chosen.site.quoted('that')}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from weakref import WeakKeyDictionary
 
 from tensorsight.core.evidence import Stack
 from tensorsight.rules.context import Context, Site
@@ -15,6 +16,8 @@ _SIZE_PARAMETERS = (
     *("in_features", "in_channels", "input_size", "out_features", "out_channels", "hidden_size"),
     *("num_features", "normalized_shape", "num_embeddings", "embedding_dim", "embed_dim", "d_model"),
 )
+
+_assignments: WeakKeyDictionary[ast.AST, dict[str, list[ast.expr]]] = WeakKeyDictionary()
 
 
 def constant_value(node: ast.AST) -> int | None:
@@ -61,7 +64,13 @@ def size_arguments(site: Site) -> list[Site]:
 
 def assigned_values(site: Site, target: str, scope: ast.AST) -> list[ast.expr]:
     """What a name or attribute is assigned within a scope."""
-    found = []
+    if scope not in _assignments:
+        _assignments[scope] = _assignments_in(scope)
+    return list(_assignments[scope].get(target, ()))
+
+
+def _assignments_in(scope: ast.AST) -> dict[str, list[ast.expr]]:
+    found: dict[str, list[ast.expr]] = {}
     for statement in own_statements(scope):
         targets = getattr(statement, "targets", None) or [getattr(statement, "target", None)]
         for left in filter(None, targets):
@@ -72,7 +81,8 @@ def assigned_values(site: Site, target: str, scope: ast.AST) -> list[ast.expr]:
                 pairs = list(
                     zip(left.elts, rights if len(rights) == len(left.elts) else left.elts, strict=True)
                 )
-            found += [new or name for name, new in pairs if ast.unparse(name) == target]
+            for name, new in pairs:
+                found.setdefault(ast.unparse(name), []).append(new or name)
     return found
 
 
@@ -92,11 +102,3 @@ def own_statements(scope: ast.AST) -> Iterator[ast.stmt]:
             yield child
         if not isinstance(child, Function | ast.ClassDef | ast.expr):
             yield from own_statements(child)
-
-
-def __getattr__(name):  # TEMPORARY
-    if name not in ("Hop", "chain", "chosen_at"):
-        raise AttributeError(name)
-    from tensorsight.rules.queries import origins
-
-    return getattr(origins, name)

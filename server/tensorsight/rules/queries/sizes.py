@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import ast
+import math
 from typing import NamedTuple
 
 from tensorsight.core.evidence import Layer, Node, Stack
-from tensorsight.core.ops import FACTORIES, NEW_FACTORIES, Marker, family
+from tensorsight.core.glimpses import Glimpse
+from tensorsight.core.ops import FACTORIES, NEW_FACTORIES, RESHAPES, Marker, family
 from tensorsight.core.source import Span
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.queries import numbers
-from tensorsight.rules.queries.numbers import Hop
+from tensorsight.rules.queries.origins import Hop, chain, chosen_at
 from tensorsight.rules.queries.provenance import size_path
 
 _SIZED_BY_ARGUMENTS = FACTORIES | NEW_FACTORIES | family("view reshape expand unflatten")
@@ -29,7 +31,7 @@ class SizeOrigin(NamedTuple):
     @property
     def span(self) -> Span | None:
         """Where the number was picked, or else the whole call."""
-        return numbers.chosen_at(self.hops).site.span if self.hops else next(iter(self.stack), None)
+        return chosen_at(self.hops).site.span if self.hops else next(iter(self.stack), None)
 
 
 def size_origin(context: Context, tensor: Node, dim: int) -> SizeOrigin:
@@ -45,7 +47,7 @@ def size_origin(context: Context, tensor: Node, dim: int) -> SizeOrigin:
     if node.op in _SIZED_BY_ARGUMENTS and len(holding) > 1:
         sizes = node.facts.shape or ()
         holding = holding[min(sizes[:at].count(size), len(holding) - 1) :]
-    hops = numbers.chain(context, holding[0], node.stack[1:], node.layer) if holding else []
+    hops = chain(context, holding[0], node.stack[1:], node.layer) if holding else []
     return SizeOrigin(node, node.stack, size, hops)
 
 
@@ -54,9 +56,33 @@ def layer_size(context: Context, node: Node, layer: Layer, size: int | None, is_
         numbers.arguments_holding(context, layer.stack, size) if layer.stack and size is not None else []
     )
     if len(holding) > 1:
-        holding.sort(key=lambda site: _names_output(site) != is_output)
-    hops = numbers.chain(context, holding[0], layer.stack[1:], layer.parent) if holding else []
+        holding.sort(key=lambda site: names_output(site) != is_output)
+    hops = chain(context, holding[0], layer.stack[1:], layer.parent) if holding else []
+    if not hops and layer.stack and size is not None:
+        hops = _passed_unseen(context, layer, size, is_output)
     return SizeOrigin(node, layer.stack, size, hops, layer)
+
+
+def _passed_unseen(context: Context, layer: Layer, size: int, is_output: bool) -> list[Hop]:
+    """Only the first few values of an expression are kept, and a helper may build many layers."""
+    given = numbers.size_arguments(context.site(layer.stack[0]))
+    for site in sorted(given, key=lambda site: names_output(site) != is_output):
+        if len(context.numbers_at(site.span)) > 1:
+            hops = chain(context, site, layer.stack[1:], layer.parent, Glimpse.of_literal(size))
+            if any(numbers.holds(context, hop.site, size) for hop in hops):
+                return hops
+    return []
+
+
+def merged_sizes(tensor: Node, dim: int) -> tuple[int, ...]:
+    """The sizes that a flatten merged into this one."""
+    for node, at in size_path(tensor, dim):
+        if node.op in RESHAPES and node.inputs:
+            old, new = node.inputs[0].facts.shape or (), node.facts.shape or ()
+            merged = tuple(size or 0 for size in old[at : at + max(len(old) - len(new), 0) + 1])
+            if len(merged) > 1 and math.prod(merged) == new[at]:
+                return merged
+    return ()
 
 
 def _is_output(weight: Node, dim: int) -> bool:
@@ -65,8 +91,18 @@ def _is_output(weight: Node, dim: int) -> bool:
     )
 
 
-def _names_output(site: Site) -> bool:
+def names_output(site: Site) -> bool:
     parent = site.file.parent(site.node)
     if isinstance(parent, ast.keyword):
         return parent.arg in _NAMED_FOR_OUTPUT
     return isinstance(parent, ast.Call) and parent.args[1:2] == [site.node]
+
+
+def operands_of(site: Site, operator: type[ast.operator]) -> list[Site]:
+    """The terms of a sum, or the factors of a product."""
+    if isinstance(site.node, ast.BinOp) and isinstance(site.node.op, operator):
+        return [
+            *operands_of(site.to(site.node.left), operator),
+            *operands_of(site.to(site.node.right), operator),
+        ]
+    return [site]
