@@ -57,7 +57,7 @@ FAULTS = [
         points = torch.randn(3, 3)  # <- dtype-mismatch
         weights @ points
         """,
-        "dtype=torch.float64",
+        "dtype=weights.dtype",
         (".double()", ""),
         TRACED,
     ),

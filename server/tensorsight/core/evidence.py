@@ -41,6 +41,10 @@ class Layer:
     # The tensors of its first call.
     takes: tuple[TensorFacts, ...] = ()
     gives: tuple[TensorFacts, ...] = ()
+    # Whether its class is neither torch's nor the user's.
+    from_library: bool = False
+    # For a library's outermost module: the integer parameters that were left at their defaults.
+    defaults: dict[str, int] = field(default_factory=dict)
 
     def lineage(self) -> list[Layer]:
         """This layer and those that it is registered under."""

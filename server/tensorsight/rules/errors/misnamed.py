@@ -15,7 +15,7 @@ from tensorsight.rules.context import Context, Site
 from tensorsight.rules.errors.trails import Trail
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries import bindings, origins
-from tensorsight.rules.queries.syntax import is_name, member_of
+from tensorsight.rules.queries.syntax import calls, is_name, member_of
 from tensorsight.rules.rule import Fault
 from tensorsight.rules.wording import headline
 from tensorsight.static.syntax.tree import Function
@@ -47,7 +47,8 @@ def misnamed(context: Context, failure: Failure, trails: list[Trail]) -> Iterato
     if in_file:
         yield in_file
     if use:
-        made = [Related(trail.span, f"{trail.clue.value.describe()} is made here") for trail in trails[:1]]
+        holders = [trail for trail in trails[:1] if not use.span.contains(trail.span)]
+        made = [Related(trail.span, f"{trail.clue.value.describe()} is made here") for trail in holders]
         yield Fault(
             use.span, message, "no such name", made, list(_corrections(use, lookup, meant)), failure=failure
         )
@@ -152,6 +153,8 @@ def _is_read(context: Context, near: Site, name: str) -> bool:
 def _corrections(use: Site, lookup: Lookup, meant: str | None) -> Iterator[Fix | None]:
     if lookup.kind == "variable":
         yield from _definitions(use, lookup.name)
+    if isinstance(use.node, ast.Attribute) and is_name(use.node.value, "self"):
+        yield from _stored(use, lookup.name)
     if lookup.is_item and isinstance(use.node, ast.Attribute):
         owner = use.to(use.node.value)
         change = [
@@ -163,6 +166,18 @@ def _corrections(use: Site, lookup: Lookup, meant: str | None) -> Iterator[Fix |
         yield edits.fix("index", f"look `{lookup.name}` up as a key", change, subject=lookup.name)
     elif meant:
         yield _respelled(use, lookup.name, meant)
+    elif isinstance(use.node, ast.keyword):
+        removal = edits.remove_argument(use.to(use.file.parent(use.node)), use.node)
+        yield edits.fix("remove", f"leave out `{lookup.name}`", removal, subject=lookup.name)
+
+
+def _stored(use: Site, name: str) -> Iterator[Fix | None]:
+    """A constructor's parameter that it never keeps."""
+    for method in getattr(use.file.class_of(use.node), "body", ()):
+        if isinstance(method, Function) and method.name == "__init__" and bindings.parameter_of(method, name):
+            first = next((item for item in method.body if calls(item, "__init__")), method.body[0])
+            added = edits.insert_after(use.to(first), f"self.{name} = {name}")
+            yield edits.fix("insert_statement", f"keep `{name}` in `__init__`", added, subject=name)
 
 
 def _definitions(use: Site, name: str) -> Iterator[Fix | None]:

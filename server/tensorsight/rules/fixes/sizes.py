@@ -56,9 +56,11 @@ def resize_fixes(
         names += size_names.limits_named_like(context, caller, keyword, wanted) if is_limit else []
         lead = f"pass `{keyword}` as"
         text, resize = (names[0], None) if names else (str(wanted), Resize(old, wanted, lead))
-        if names or numbers.constant_value(chosen.site.node) is not None:
+        if names or chosen.site == caller or numbers.constant_value(chosen.site.node) is not None:
             passed = edits.set_keyword(caller, keyword, text)
             yield edits.fix("resize", f"{lead} {text}", passed, subject=f"{keyword}=", resize=resize)
+        if chosen.site == caller:  # the default is a library's
+            return
     onwards = (hop.site for hop in origin.hops[origin.hops.index(chosen) :])
     literals = [
         _renumbered(site, old, wanted, factors)

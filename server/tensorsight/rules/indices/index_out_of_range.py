@@ -82,7 +82,7 @@ def _explanations(
     if bound and bound.span and high > allowed:
         of_value = Related(origin.stack[0], f"{value:g} comes from here") if origin.stack else None
         fixes = list(_enlarge_fixes(context, bound, int(high) + 1))
-        fault = Fault(bound.span, message, f"{bound.size} from here", [of_value], fixes)
+        fault = Fault(bound.span, message + bound.remark, f"{bound.size} from here", [of_value], fixes)
         # A table is sized for its ids, while classes are given and the labels must follow them.
         is_too_small = call.op in _TABLES or (call.op in (*CLASS_LOSSES, "one_hot") and _spans_more(suspect))
         faults.insert(0 if is_too_small and bound.hops and not _offset(origin) else len(faults), fault)

@@ -134,6 +134,8 @@ class _Follower:
                 return self._of_variable(hop, name)
             case ast.Attribute(ctx=ast.Load()) | ast.Subscript(ctx=ast.Load()) if key := member_of(site.node):
                 return self._of_member(hop, site.node.value, key)
+            case ast.Subscript(value=ast.Attribute(value=held)) if self.context.values_at(site.to(held).span):
+                pass
             case ast.Subscript(value=container, ctx=ast.Load()):
                 source = self.inside(Hop(site.to(container), hop.callers)) or self._setting(
                     key_path(site.node)
@@ -186,7 +188,9 @@ class _Follower:
         for holder in self._container_chain(Hop(site.to(owner), hop.callers)):
             if (part := bindings.named_part(holder.site, name)) and self._may_hold(part):
                 return Hop(part, holder.callers), False
-        found = self.configured(site, [*key_path(owner), name])
+        # A tensor's `shape` is not the setting of that name.
+        is_tensor = self.context.values_at(site.to(owner).span)
+        found = None if is_tensor else self.configured(site, [*key_path(owner), name])
         return (found, False) if found else None
 
     def _stores(self, site: Site, owner: Site, name: str) -> list[Binding]:

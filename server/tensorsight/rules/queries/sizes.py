@@ -12,11 +12,14 @@ from tensorsight.core.ops import FACTORIES, NEW_FACTORIES, RESHAPES, Marker, fam
 from tensorsight.core.source import Span
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.queries import numbers
-from tensorsight.rules.queries.origins import Hop, chain, chosen_at
+from tensorsight.rules.queries.names import has_word
+from tensorsight.rules.queries.origins import Hop, chain, chain_inside, chosen_at
 from tensorsight.rules.queries.provenance import size_path
 
 _SIZED_BY_ARGUMENTS = FACTORIES | NEW_FACTORIES | family("view reshape expand unflatten")
 _NAMED_FOR_OUTPUT = ("out_features", "out_channels", "hidden_size")
+_WORDS_FOR_INPUT = set(family("in input channel chan feature"))
+_WORDS_FOR_OUTPUT = set(family("out output class classes label"))
 
 
 class SizeOrigin(NamedTuple):
@@ -27,6 +30,12 @@ class SizeOrigin(NamedTuple):
     size: int | None
     hops: list[Hop]
     layer: Layer | None = None
+
+    @property
+    def remark(self) -> str:
+        """What the line does not show."""
+        name = chosen_at(self.hops).default_of if self.hops else None
+        return f"; `{name}` is not passed, so it is {self.size}" if name else ""
 
     @property
     def span(self) -> Span | None:
@@ -59,7 +68,7 @@ def layer_size(context: Context, node: Node, layer: Layer, size: int | None, is_
         holding.sort(key=lambda site: names_output(site) != is_output)
     hops = chain(context, holding[0], layer.stack[1:], layer.parent) if holding else []
     if not hops and layer.stack and size is not None:
-        hops = _passed_unseen(context, layer, size, is_output)
+        hops = _passed_unseen(context, layer, size, is_output) or _in_library(context, layer, size, is_output)
     return SizeOrigin(node, layer.stack, size, hops, layer)
 
 
@@ -72,6 +81,22 @@ def _passed_unseen(context: Context, layer: Layer, size: int, is_output: bool) -
             if any(numbers.holds(context, hop.site, size) for hop in hops):
                 return hops
     return []
+
+
+def _in_library(context: Context, layer: Layer, size: int, is_output: bool) -> list[Hop]:
+    """For a layer that a library built: a member of a config that it was passed, or a default of its own."""
+    outer = layer
+    while outer.built_in and outer.built_in.stack == layer.stack:
+        outer = outer.built_in
+    if not outer.from_library:
+        return []
+    call = context.site(layer.stack[0])
+    words = _WORDS_FOR_OUTPUT if is_output else _WORDS_FOR_INPUT
+    left = [name for name, default in outer.defaults.items() if default == size]
+    if names := [name for name in left if has_word([name], words)]:
+        return [Hop(call, layer.stack, default_of=names[0])]
+    hops = chain_inside(context, call, layer.stack[1:], Glimpse.of_literal(size))
+    return hops or [Hop(call, layer.stack, default_of=name) for name in left if len(left) == 1]
 
 
 def merged_sizes(tensor: Node, dim: int) -> tuple[int, ...]:

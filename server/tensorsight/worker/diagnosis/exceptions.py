@@ -32,6 +32,7 @@ from tensorsight.worker.base.errors import (
 from tensorsight.worker.base.features import Run
 from tensorsight.worker.base.usercode import UserCode
 from tensorsight.worker.diagnosis import wrappers
+from tensorsight.worker.diagnosis.basis import is_slip
 from tensorsight.worker.diagnosis.hardware import missing_hardware
 from tensorsight.worker.diagnosis.inquiry import inquired
 from tensorsight.worker.diagnosis.replay import find_suspects
@@ -105,7 +106,7 @@ def explain(error: BaseException, run: Run, all_guessed: bool) -> Diagnosis:
     is_guessed = all_guessed or (notes.attempt and notes.attempt.node.guessed)
     overwrites = notes.backward and notes.backward.overwrites
     is_guessed = is_guessed and not run.request.unavoidable
-    if is_guessed and not overwrites and not mixes_devices(error):
+    if is_guessed and not overwrites and not mixes_devices(error) and not is_slip(error, code):
         return Diagnosis(endings.Inconclusive(raised, "guessed input"), stack)
     return _failed(error, raised, stack, run)
 

@@ -13,6 +13,7 @@ from tensorsight.rules.queries.provenance import is_weight
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.shapes.shape_mismatch.axis import by_choice_of_axis, joined_on_wrong_axis
 from tensorsight.rules.shapes.shape_mismatch.layout import by_axes, by_rank, one_hot_target
+from tensorsight.rules.shapes.shape_mismatch.listed import by_listed_values
 from tensorsight.rules.shapes.shape_mismatch.pictures import by_picture_mode
 from tensorsight.rules.shapes.shape_mismatch.reasons import Explanation, Reason
 from tensorsight.rules.shapes.shape_mismatch.size import by_option, by_size
@@ -56,7 +57,7 @@ def check(context: Context) -> Iterator[Fault]:
             *(by_rank(context, failure, call, *pair) for pair in suspects(failure, WrongRank)),
         ]
         for pair in suspects(failure, WrongSize):
-            for explain in (by_size, by_wiring, by_choice_of_axis, by_picture_mode):
+            for explain in (by_size, by_wiring, by_choice_of_axis, by_picture_mode, by_listed_values):
                 found += explain(context, failure, call, *pair)
         options = (suspect for suspect in failure.suspects if isinstance(suspect, WrongOption))
         found += (by_option(context, failure, call, suspect) for suspect in options)

@@ -73,7 +73,7 @@ def by_size(
     if origin.span is None:
         return
     along = f"dimension {dim} of {name}, {shape_text(operand.facts.shape)}"
-    message = f"this makes {along}, {origin.size} long, but {op_title(call)} needs {wanted}"
+    message = f"this makes {along}, {origin.size} long, but {op_title(call)} needs {wanted}{origin.remark}"
     related = [note(origin.stack, f"the size {origin.size} is used here"), _set_here(other, wanted)]
     from_another_axis = list(_axis_fixes(context, origin, wanted))
     # A table that is sliced may be longer than it has to be.
@@ -204,8 +204,10 @@ def _by_layer_size(
     given = (
         f"{context.name_of(data, call.stack, 'its input')} is {shape_text(data.facts.shape)}" if data else ""
     )
-    message = f"{op_title(call)} is built for size {origin.size}, but gets {wanted}" + (
-        f": {given}" if given else ""
+    message = (
+        f"{op_title(call)} is built for size {origin.size}, but gets {wanted}"
+        + (f": {given}" if given else "")
+        + origin.remark
     )
     related = [note(origin.stack, "the layer is built here"), _set_here(other, wanted)]
     fixes = [] if passed else list(_resized(context, origin, wanted, partner))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+from types import FrameType
 from typing import NamedTuple
 
 import torch
@@ -40,3 +42,11 @@ def _weight_size(module: nn.Module, name: str) -> int | None:
     with raw_torch():
         shape = weight.shape
     return int(shape[axis] * (state.get("groups", 1) if axis else 1)) if axis < len(shape) else None
+
+
+def left_at_default(module: nn.Module, constructor: FrameType) -> dict[str, int]:
+    """The sizes that a running constructor was not given."""
+    given = constructor.f_locals
+    parameters = inspect.signature(type(module).__init__).parameters.items()
+    sizes = {name: item.default for name, item in parameters if type(item.default) is int}
+    return {name: size for name, size in sizes.items() if given.get(name) is size}

@@ -111,18 +111,23 @@ class LayerWatcher(Feature):
             layer = _new_layer(module, stack)
             # Known at once: a constructor may build its parts before it calls `super().__init__()`.
             self._layers[id(module)] = ref(module), layer
+            home = vars(sys.modules.get(type(module).__module__, sys)).get("__file__")
             if (
                 constructor
                 and type(module) not in self._kinds
                 and constructor.f_code.co_filename in self._recorder.code.sources
             ):
                 self._kinds.add(type(module))
-                home = vars(sys.modules.get(type(module).__module__, sys)).get("__file__")
                 layer.defined_in = home if home in self._recorder.code.sources else None
                 layer.arguments = _renderer(module).arguments(*constructor_arguments(constructor))
             running = self._recorder.layers
             layer.built_in = self.layer_of(owner) if owner is not None else running[-1] if running else None
             layer.built_in_forward = owner is None and bool(running)
+            layer.from_library = (
+                not layer.from_torch and bool(home) and home not in self._recorder.code.sources
+            )
+            if constructor and layer.from_library and not (layer.built_in and layer.built_in.stack == stack):
+                layer.defaults = layer_sizes.left_at_default(module, constructor)
             siblings.append(layer)
             self._seen.append(layer)
         self._layers[id(module)] = ref(module), siblings[-1]

@@ -88,6 +88,8 @@ class Attempts(ExitStack):
         self._recorder, self._builds = run.require(Recorder), run.require(QuickBuilds)
         self._last: tuple[str, Any, list[tuple[nn.Module, bool]]] = ("", None, [])
         self.is_bounded, self.was_costly, self.deadline = True, False, math.inf
+        # The builds that failed on a name which no argument could supply.
+        self.slips: list[str] = []
         # The search itself decides whether a guess is to blame.
         run.request = replace(run.request, unavoidable=True)
 
@@ -99,16 +101,17 @@ class Attempts(ExitStack):
         """On the device, and in the mode that it was built in. Raises what building raises, or `Costly`."""
         if text != self._last[0]:
             self._last = ("", None, [])
-            with processor_time(_SECONDS_TO_BUILD if self.is_bounded else math.inf):
-                made = self.scope.evaluate(text)
+            try:
+                with processor_time(_SECONDS_TO_BUILD if self.is_bounded else math.inf):
+                    made = self.scope.evaluate(text)
+            except (NameError, AttributeError) as error:
+                self.slips += [text] * is_slip(error, self._run.code)
+                raise
             parts = list(made.modules()) if isinstance(made, nn.Module) else []
             self._last = text, moved(made, self.device), [(part, part.training) for part in parts]
         for part, training in self._last[2]:
             part.training = training
         return self._last[1]
-
-    def is_slip(self, error: BaseException) -> bool:
-        return is_slip(error, self._run.code)
 
     def build_error(self, text: str) -> tuple[BaseException, Progress] | None:
         before = self._builds.count

@@ -56,8 +56,6 @@ class Search:
         self._renderer: Renderer = self._part.renderer
         self._builds = Builds(target.__name__, attempts, sites, self._renderer)
         self._is_class = isinstance(target, type)
-        # The first build that failed on a name which no argument could supply.
-        self._slip: Build | None = None
 
     def run(self, seconds: float) -> Found:
         began = time.monotonic()
@@ -65,10 +63,9 @@ class Search:
         best = self._best(began + seconds)
         if best is None and self._fill_registries():
             best = self._best(max(began + seconds, time.monotonic() + 0.2 * seconds))
-        if best is None and self._slip:
-            return Found(
-                Case(CallText(self._slip.text, ""), False, "guessed"), ["the arguments are guessed"], False
-            )
+        slips = [text for text in self._attempts.slips if text.startswith(f"{self._target.__name__}(")]
+        if best is None and slips:
+            return Found(Case(CallText(slips[0], ""), False, "guessed"), ["the arguments are guessed"], False)
         if best is None:
             raise CannotTrace(CannotStart("cannot be built", self._target.__name__, self._builds.problem))
         if best.runs:
@@ -104,8 +101,6 @@ class Search:
             return None
         except (Exception, SystemExit) as error:
             self._builds.note_problem(build.text, error)
-            if self._slip is None and self._attempts.is_slip(error):
-                self._slip = build
             return None
         if made is self._target or type(made) is self._target:
             return self._called(made, build)
