@@ -468,3 +468,73 @@ def test_pipeline_converts_once(bench, steps, sample, rule, written):
         list(DataLoader(Pictures(prepare), batch_size=12))
     """
     assert_followed(bench, code, "TypeError", written)
+
+
+def test_argument_that_the_constructor_never_keeps(bench):
+    code = """
+        class Scale(nn.Module):
+            def __init__(self, factor):
+                super().__init__()
+            def forward(self, x):
+                return x * self.factor  # <- torch-error
+        Scale(2)(torch.ones(2))
+    """
+    (finding,) = bench.traced(code)
+    assert finding.fixes[0].verified
+    assert "super().__init__()\n        self.factor = factor\n" in bench.fixed(finding)
+
+
+def test_keyword_that_is_like_no_parameter(bench):
+    code = """
+        def build(width):
+            return nn.Linear(width, 2)
+        build(4, verbose=True)  # <- uncaught-error
+    """
+    (finding,) = bench.traced(code)
+    assert "build(4)" in bench.fixed(finding)
+
+
+@needs("timm", "transformers")
+@pytest.mark.parametrize(
+    ("built", "used", "written"),
+    [
+        ('timm.create_model("resnet10t")', "model(torch.ones(2, 1, 32, 32))", "in_chans=1"),
+        (
+            'timm.create_model("resnet10t")',
+            "F.mse_loss(model(torch.ones(2, 3, 32, 32)), torch.ones(2, 7))",
+            "num_classes=7",
+        ),
+        (
+            "GPT2Model(GPT2Config(n_embd=16, n_layer=1, n_head=2, vocab_size=50))",
+            "model(torch.tensor([[3, 59]]))",
+            "vocab_size=60",
+        ),
+    ],
+)
+def test_size_of_a_layer_that_a_library_built(bench, built, used, written):
+    rule = "index-out-of-range" if "GPT2" in built else "shape-mismatch"
+    code = f"""
+        import timm
+        from transformers import GPT2Config, GPT2Model
+        model = {built}  # <- {rule}
+        {used}
+    """
+    (finding,) = bench.traced(code)
+    assert finding.fixes[0].verified
+    assert written in bench.fixed(finding)
+
+
+@needs("torchvision")
+@pytest.mark.parametrize(
+    ("mean", "written"), [("(0.5, 0.5, 0.5)", "MEAN = (0.5,)"), ("[0.4, 0.5, 0.6]", None)]
+)
+def test_list_that_a_library_was_built_with(bench, mean, written):
+    code = f"""
+        from torchvision import transforms
+        MEAN = {mean}
+        normalize = transforms.Normalize(MEAN, std=[0.2] * 3)  # <- shape-mismatch
+        for picture in np.ones((2, 4, 4, 1), dtype="float32"):
+            normalize(transforms.ToTensor()(picture))
+    """
+    (finding,) = bench.traced(code)
+    assert written in bench.fixed(finding) if written else not finding.fixes

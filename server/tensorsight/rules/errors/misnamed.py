@@ -167,7 +167,7 @@ def _corrections(use: Site, lookup: Lookup, meant: str | None) -> Iterator[Fix |
     elif meant:
         yield _respelled(use, lookup.name, meant)
     elif isinstance(use.node, ast.keyword):
-        removal = edits.remove_argument(use.to(use.file.parent(use.node)), use.node)
+        removal = edits.remove_argument(use.to(next(use.file.ancestors(use.node))), use.node)
         yield edits.fix("remove", f"leave out `{lookup.name}`", removal, subject=lookup.name)
 
 
