@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import tensorsight
@@ -145,6 +146,28 @@ async def sandbox(editor, count):
     return [report("re-trace: kernel's sandbox / Python guard (median)", statistics.median(costs), 1.1)]
 
 
+async def against(editor, count, checkout):
+    """What a change costs a re-trace, beside the server of another checkout."""
+    other, met = Editor(editor.folder), []
+    other.command = ["env", f"PYTHONPATH={checkout.resolve() / 'server'}", *COMMAND]
+    await other.start()
+    for side in ("fixed", "bug"):
+        costs = []
+        for program in random.Random(0).sample(PROGRAMS, min(count, len(PROGRAMS))):
+            name, times = f"{side}/{program.parent.name}/main.py", {editor: [], other: []}
+            folder = shutil.copytree(program.parent / side, (editor.folder / name).parent)
+            (folder / "pyproject.toml").touch()
+            for server in [*times] * 4:
+                await asyncio.sleep(EDITING_SECONDS)
+                times[server].append(await seconds_to(partial(server.trace, name)))
+            costs.append(min(times[editor]) / min(times[other]))
+        met.append(
+            report(f"re-trace / the other checkout's, {side} (median)", statistics.median(costs), 1.25)
+        )
+    await other.quit()
+    return met
+
+
 PARTS = {"speed": speed, "sandbox": sandbox, "hovers": hovers, "memory": memory}
 
 
@@ -154,15 +177,19 @@ async def main():
     parser.add_argument(
         "--programs", type=int, default=len(PROGRAMS), help="time a seeded sample of this many"
     )
+    parser.add_argument(
+        "--against", type=Path, metavar="CHECKOUT", help="only compare re-traces with its own"
+    )
     options = parser.parse_args()
+    parts = [PARTS[options.only]] if options.only else list(PARTS.values())
     compileall.compile_dir(Path(tensorsight.__file__).parent, quiet=1)
     met = []
-    for name in [options.only] if options.only else PARTS:
+    for part in [partial(against, checkout=options.against)] if options.against else parts:
         with tempfile.TemporaryDirectory(prefix="tensorsight-") as folder:
             editor = Editor(Path(folder))
             await editor.start()
             try:
-                met += await PARTS[name](editor, options.programs)
+                met += await part(editor, options.programs)
             finally:
                 await editor.quit()
     return 0 if all(met) else 1
