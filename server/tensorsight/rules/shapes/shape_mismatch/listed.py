@@ -6,12 +6,12 @@ import ast
 from collections.abc import Iterator
 
 from tensorsight.core.evidence import Failure, Node
-from tensorsight.core.ops import CONVERSIONS
+from tensorsight.core.ops import CONVERSIONS, RESHAPES
 from tensorsight.core.suspects import WrongSize
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries import numbers, origins
-from tensorsight.rules.queries.provenance import size_path
+from tensorsight.rules.queries.provenance import KEEPING_VALUES, producer
 from tensorsight.rules.rule import Fault
 from tensorsight.rules.shapes.shape_mismatch.reasons import Explanation, Reason
 from tensorsight.rules.wording import shape_text
@@ -21,7 +21,7 @@ def by_listed_values(
     context: Context, failure: Failure, call: Node, suspect: WrongSize, operand: Node
 ) -> Iterator[Explanation]:
     size, wanted = (operand.facts.shape or ())[suspect.dim], suspect.size
-    made = size_path(operand, suspect.dim)[-1][0]
+    made = producer(operand, KEEPING_VALUES | RESHAPES)
     layer = made.layer
     if made.op not in CONVERSIONS or not layer or not layer.from_library or not layer.stack:
         return
