@@ -20,10 +20,12 @@ from tensorsight.rules.wording import shape_text
 def by_listed_values(
     context: Context, failure: Failure, call: Node, suspect: WrongSize, operand: Node
 ) -> Iterator[Explanation]:
-    size, wanted = (operand.facts.shape or ())[suspect.dim], suspect.size
-    made = producer(operand, KEEPING_VALUES | RESHAPES)
-    layer = made.layer
-    if made.op not in CONVERSIONS or not layer or not layer.from_library or not layer.stack:
+    size, wanted = suspect.size, (operand.facts.shape or ())[suspect.dim]
+    others = (producer(node, KEEPING_VALUES | RESHAPES) for node in call.inputs if node is not operand)
+    layer = next(
+        (node.layer for node in others if node.op in CONVERSIONS and node.facts.shape == (size,)), None
+    )
+    if not wanted or not layer or not layer.from_library or not layer.stack:
         return
     built = context.site(layer.stack[0])
     given = [*getattr(built.node, "args", ()), *(item.value for item in getattr(built.node, "keywords", ()))]
@@ -34,10 +36,8 @@ def by_listed_values(
     # With values that differ, nothing says which to keep.
     changes = (_with_length(site, wanted) if len(set(items)) == 1 else None for site, items in lists.items())
     fix = edits.fix("resize", f"give {wanted} of each, not {size}", *changes)
-    others = " and ".join(shape_text(node.facts.shape) for node in call.inputs if node is not operand)
-    message = (
-        f"`{layer.kind}` is built with lists of {size}, but gets {others}, which needs lists of {wanted}"
-    )
+    given_shape = shape_text(operand.facts.shape)
+    message = f"`{layer.kind}` is built with lists of {size}, but gets {given_shape}, which needs {wanted}"
     yield Explanation(Reason.LAYER_SIZE, Fault(built.span, message, f"expects {size}", fixes=[fix]))
 
 
