@@ -22,6 +22,11 @@ class Marker:
     SCHEDULE: Final = "schedule"
     # A layer's size of this `name` was assigned, and its weight has kept the size that it was `built` with.
     SIZE_ASSIGNED: Final = "size_assigned"
+    # A NumPy array or a table, at the expression that first held a NaN or an infinity.
+    ARRAY: Final = "array"
+    # What the sweep of a data set found, and what an experiment on the live model did.
+    SWEPT: Final = "swept"
+    EXPERIMENT: Final = "experiment"
     # Its input again, after a change that was not seen.
     ALIAS: Final = "alias"
     # In a trace, a tensor that was made where nothing was recorded.

@@ -13,6 +13,8 @@ from tensorsight.core.source import FilePath, Source, Span
 PROTOCOL = 3
 
 Status = Literal["complete", "partial", "failed"]
+# Guessed inputs, a data set's stand-in, random weights for pretrained ones, or a sample for all of the data.
+MadeUp = Literal["inputs", "data", "weights", "amount"]
 
 
 class LoopRun(NamedTuple):
@@ -71,6 +73,8 @@ class TraceRequest:
     keeps_values: bool = False
     # The `timeout` of the run that this one repeats, so that both shorten the same things.
     first_timeout: float = 0
+    # Whether features go on working after a complete run's trace is handed in.
+    follows_up: bool = True
     # Keep a log of what was patched, assumed, cut and refused.
     debug: bool = False
 
@@ -147,6 +151,10 @@ class Trace:
     seconds_hollow: float = 0
     # It ran with hollow tensors, so its values are made up.
     approximate: bool = False
+    # The other ways in which its values are not the program's own.
+    made_up: list[MadeUp] = field(default_factory=list)
+    # Whether the work after the run added evidence, which a fix's trace must then look for too.
+    is_followed_up: bool = False
     evidence: Evidence = field(default_factory=Evidence)
     named_shapes: list[NamedShape] = field(default_factory=list)
     # What each name in those stood for.
@@ -166,6 +174,14 @@ class Trace:
     @property
     def has_cuts(self) -> bool:
         return bool(self.loading_cuts) or any(loop.cut for loop in self.loops)
+
+    @property
+    def has_real_values(self) -> bool:
+        return not (self.approximate or self.made_up or self.loading_cuts)
+
+    def note_made_up(self, what: MadeUp) -> None:
+        if what not in self.made_up:
+            self.made_up.append(what)
 
     def assume(self, assumption: str) -> None:
         if assumption not in self.assumptions:

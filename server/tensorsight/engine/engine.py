@@ -206,13 +206,15 @@ class Engine:
         arguments: Sequence[str] | None = None,
         command: str | None = None,
         on_output: Callable[[str], None] | None = None,
+        on_early: Callable[[TraceReport], None] | None = None,
         on_findings: Callable[[TraceReport], None] | None = None,
         cancel: threading.Event | None = None,
         verify: bool = True,
     ) -> TraceReport:
         """Run a script, one class or function, or a command: its text, or its name in the settings.
 
-        A command runs in `path` if that is a folder. `on_findings` is called before fixes are verified.
+        A command runs in `path` if that is a folder. `on_early` is called if the run is followed up, as
+        that begins, and `on_findings` before fixes are verified.
         """
         checker = self._checker.over(self._workspace.frozen()).afresh()
         crashes, unverified, known_crashes = checker.crashes, None, 0
@@ -248,6 +250,8 @@ class Engine:
         tracer = Tracer(
             self._worker(path, python), checker, project, cancel or threading.Event(), verify, earlier, words
         )
+        if on_early:
+            tracer.on_early = lambda report: on_early(publish(report))
         try:
             report = tracer.run(path, name, call, arguments, on_output, before_verifying)
         except Exception as error:

@@ -45,6 +45,8 @@ class Tracer:
     verify: bool
     earlier_call: EarlierCall | None = None
     command: Command = ()
+    # Gets the run's findings while the worker follows the run up.
+    on_early: Callable[[TraceReport], None] | None = None
     # Whether `auto` has found that the kernel's sandbox cannot hold this program's files.
     _beyond_sandbox: bool = False
 
@@ -79,12 +81,8 @@ class Tracer:
         # The traces that verify fixes would repeat the debug log many times over.
         request = replace(request, first_timeout=request.timeout, debug=False)
         request = replace(request, loops=tuple(trace.loops), loading_cuts=tuple(trace.loading_cuts))
-        sources = {
-            ran: workspace.source(ran)
-            for ran in (path, *trace.sources, *trace.configs)
-            if _is_current(workspace, trace, ran)
-        }
-        report = TraceReport(path, name, trace, tuple(outcome.findings), sources, Dimensions(trace, sources))
+        request = replace(request, follows_up=trace.is_followed_up)
+        report = _report(path, name, outcome)
         on_findings(report)
         if not self.verify or trace.status == "failed":
             return report
@@ -205,14 +203,19 @@ class Tracer:
             debug=logging.getLogger(__name__).isEnabledFor(logging.DEBUG),
         )
 
-    def _guarded(self, request: TraceRequest, on_output: Callable[[str], None] | None) -> Trace:
+    def _guarded(
+        self,
+        request: TraceRequest,
+        on_output: Callable[[str], None] | None,
+        on_early: Callable[[Trace], None] | None,
+    ) -> Trace:
         guard = "python" if self._beyond_sandbox else request.guard
-        trace = self.worker.trace(replace(request, guard=guard), on_output, self.cancel)
+        trace = self.worker.trace(replace(request, guard=guard), on_output, self.cancel, on_early)
         ending = trace.ending.ending if isinstance(trace.ending, endings.NotStarted) else trace.ending
         if guard != "auto" or not isinstance(ending, endings.BeyondSandbox):
             return trace
         self._beyond_sandbox = True
-        retried = self._guarded(request, on_output)
+        retried = self._guarded(request, on_output, on_early)
         return trace if isinstance(retried.ending, endings.CannotStart) else retried
 
     def _outcome(
@@ -224,7 +227,18 @@ class Tracer:
             if source.path.startswith(request.root)
             if not is_config(source.path) or len(source.text) <= MAX_CONFIG_BYTES
         )
-        trace = self._guarded(replace(request, buffers=own), on_output)
+        early: list[Outcome] = []
+
+        def publish(trace: Trace) -> None:
+            early.append(self._judged(request, workspace, trace))
+            assert self.on_early
+            self.on_early(_report(request.path, request.name, early[-1]))
+
+        is_awaited = self.on_early and not request.first_timeout
+        trace = self._guarded(replace(request, buffers=own), on_output, publish if is_awaited else None)
+        return early[-1] if early and early[-1].trace is trace else self._judged(request, workspace, trace)
+
+    def _judged(self, request: TraceRequest, workspace: Workspace, trace: Trace) -> Outcome:
         if request.hollow:
             trace.approximate = True
             trace.assume(_HOLLOW)
@@ -246,6 +260,13 @@ class Tracer:
             list(dict.fromkeys([request.path, *trace.sources])), trace
         )
         return Outcome(workspace, trace, findings)
+
+
+def _report(path: str, name: str | None, outcome: Outcome) -> TraceReport:
+    workspace, trace, findings = outcome
+    read = (path, *trace.sources, *trace.configs)
+    sources = {ran: workspace.source(ran) for ran in read if _is_current(workspace, trace, ran)}
+    return TraceReport(path, name, trace, tuple(findings), sources, Dimensions(trace, sources))
 
 
 def _without_shortcut(request: TraceRequest, trace: Trace) -> TraceRequest | None:

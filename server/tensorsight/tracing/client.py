@@ -51,21 +51,24 @@ class WorkerClient:
         request: TraceRequest,
         on_output: Callable[[str], None] | None = None,
         cancel: threading.Event | None = None,
+        on_early: Callable[[Trace], None] | None = None,
     ) -> Trace:
+        """`on_early` gets the trace while the worker follows it up. With no news, that is the result."""
         cancel = cancel or threading.Event()
         with self._tracing:
             if cancel.is_set():
                 return Trace(NotStarted(Cancelled()))
             try:
-                return self._exchange(request, on_output, cancel)
+                return self._exchange(request, on_output, cancel, on_early)
             except _Outdated:
-                return self._exchange(request, on_output, cancel, is_fresh=True)
+                return self._exchange(request, on_output, cancel, on_early, is_fresh=True)
 
     def _exchange(
         self,
         request: TraceRequest,
         on_output: Callable[[str], None] | None,
         cancel: threading.Event,
+        on_early: Callable[[Trace], None] | None,
         is_fresh: bool = False,
     ) -> Trace:
         try:
@@ -75,7 +78,7 @@ class WorkerClient:
                 CannotStart("worker", self._python, f"cannot start {self._python}: {error.strerror}")
             )
         try:
-            return connection.exchange(request, on_output, cancel)
+            return connection.exchange(request, on_output, cancel, on_early)
         except _Lost as lost:
             self.close()
             if isinstance(lost, _Outdated) and not is_fresh:
@@ -161,12 +164,17 @@ class _Connection:
         return self._process.poll() is not None
 
     def exchange(
-        self, request: TraceRequest, on_output: Callable[[str], None] | None, cancel: threading.Event
+        self,
+        request: TraceRequest,
+        on_output: Callable[[str], None] | None,
+        cancel: threading.Event,
+        on_early: Callable[[Trace], None] | None,
     ) -> Trace:
         self._on_output, self._output_left = on_output, _OUTPUT_LIMIT
         limits = {"timeout": request.timeout, "memory_limit": request.memory_limit, "guard": request.guard}
         self._send({"protocol": PROTOCOL, "request": codec.encode(request), **limits})
         cancelled, waited = False, 0.0
+        early: dict[bytes, Trace] = {}
         while True:
             if cancel.is_set() and not cancelled:
                 if self._child is None:
@@ -177,16 +185,23 @@ class _Connection:
                 message = self._inbox.get(timeout=_POLL_SECONDS)
             except queue.Empty:
                 waited += _POLL_SECONDS
-                if waited > _START_SECONDS + request.timeout:
+                if waited > _START_SECONDS + 2 * request.timeout:
                     raise _Lost(f"the worker in {self._python} does not answer") from None
                 continue
             if "fatal" in message:
                 raise _Lost(message["fatal"] or self._last_words())
             if "outdated" in message:
                 raise _Outdated(f"the packages of {self._python} are changing; trace again when that is done")
-            self._child = message.get("started")
-            if "ended" in message:
-                return trace_from(request, message["ended"], message["payload"])
+            if "ended" not in message:
+                self._child = message.get("started")
+                continue
+            ended, payload = message["ended"], message["payload"]
+            if "goes_on" not in ended:
+                self._child = None
+                return early.get(payload) or trace_from(request, ended, payload)
+            if on_early:
+                early[payload] = trace_from(request, ended, payload)
+                on_early(early[payload])
 
     def close(self) -> None:
         process = self._process

@@ -44,6 +44,7 @@ def _add(whole: Trace, part: Trace) -> None:
     whole.seconds_hollow += part.seconds_hollow
     whole.loading_cuts += part.loading_cuts
     whole.approximate |= part.approximate
+    whole.made_up += (what for what in part.made_up if what not in whole.made_up)
     used = {path for trace in (whole, part) for path in trace.sources if path not in trace.only_imported}
     whole.sources |= part.sources
     whole.only_imported = [path for path in whole.sources if path not in used]

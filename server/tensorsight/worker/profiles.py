@@ -11,6 +11,8 @@ from tensorsight.worker.diagnosis import diagnose_call
 from tensorsight.worker.diagnosis.hard_exits import HardExits
 from tensorsight.worker.diagnosis.operands import OperandsAtRaise
 from tensorsight.worker.diagnosis.swallowed import SwallowedErrors
+from tensorsight.worker.following.experiments import Experiments
+from tensorsight.worker.following.sweep import DataSweep
 from tensorsight.worker.guard import KernelGuard, Landlock, PythonGuard
 from tensorsight.worker.guard.config_files import ConfigFiles
 from tensorsight.worker.hollow import HollowFiles, HollowTensors, ParameterBudget
@@ -100,6 +102,8 @@ TRACE: Profile = (
     NoHubKernels,
     MissingWeights,
     MissingImports,
+    Experiments,
+    DataSweep,
     FailingTests,
     KernelGuard,
     Landlock,

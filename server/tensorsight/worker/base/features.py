@@ -60,6 +60,10 @@ class Feature:
     def contribute(self, trace: Trace) -> None:
         """Add to a trace. It may be asked many times, and from another thread."""
 
+    def follow_up(self) -> Callable[[], bool] | None:
+        """Work for after a complete run's trace is handed in. It says whether there is more to contribute."""
+        return None
+
 
 Profile = Sequence[type[Feature]]
 _Feature = TypeVar("_Feature", bound=Feature)
@@ -152,6 +156,7 @@ class Run:
             stopped_at=next(iter(diagnosis.stack), None),
             assumptions=list(shared.assumptions),
             unchecked=list(shared.unchecked),
+            made_up=list(shared.made_up),
             machine=dict(shared.machine),
             sources={path: source.digest for path, source in self.code.sources.items()},
             evidence=Evidence(
@@ -172,6 +177,14 @@ class Run:
             trace.leave_unchecked("the order of training's steps")
         trace.internal_errors = [error for error in failed.values() if error != trace.ending]
         return trace
+
+    def follow_ups(self) -> dict[Feature, Callable[[], bool]]:
+        found = {}
+        for feature in list(self.features.values()) if self.request.follows_up else ():
+            with self.containment.around(feature):
+                if not feature.is_off and (work := feature.follow_up()):
+                    found[feature] = work
+        return found
 
     def _switch_off(self, owner: object) -> None:
         if isinstance(owner, Feature) and type(owner) in self._removals:

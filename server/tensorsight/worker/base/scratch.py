@@ -10,6 +10,8 @@ from pathlib import Path
 JOB = "job"
 # Once this exists, each process but the first hands in what it has.
 STOP = "stop"
+# Once this exists, the trace is whole, and may yet be replaced by one that says more.
+FOLLOWING_UP = "following-up"
 _PROCESSES = "processes"
 
 

@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from tensorsight.core import codec
-from tensorsight.core.endings import BeyondSandbox, Cancelled, CannotStart, Ending, NotStarted
+from tensorsight.core.endings import BeyondSandbox, Cancelled, CannotStart, Completed, Ending, NotStarted
 from tensorsight.core.trace import Trace, TraceRequest
 from tensorsight.worker import profiles, sandbox
 from tensorsight.worker.base import log
 from tensorsight.worker.base.errors import Diagnosis, EndsTrace, describe, internal_error
 from tensorsight.worker.base.features import Run
-from tensorsight.worker.base.scratch import JOB
+from tensorsight.worker.base.scratch import FOLLOWING_UP, JOB
 from tensorsight.worker.base.visible_gpus import chosen_gpus
 from tensorsight.worker.diagnosis import diagnose_call
 from tensorsight.worker.process import startup, warmup
@@ -109,16 +109,30 @@ class _Job:
         if os.getpid() == self._pid:
             self._finishing.acquire()
             try:
-                self._hand_in(self._run.result(diagnosis))
+                self._hand_in(diagnosis)
             except BaseException as error:
                 note_crash(self._crash_file, error)
         flush_output()
         os._exit(0)
 
-    def _hand_in(self, trace: Trace) -> None:
+    def _hand_in(self, diagnosis: Diagnosis) -> None:
+        trace = self._run.result(diagnosis)
         with suppress(Exception):  # they only speed up the next trace
             warmup.leave_notes(self._run.scratch, self._known_modules)
         hand_in(trace, self._run.scratch)
+        if isinstance(trace.ending, Completed) and not self._run.request.is_search:
+            self._follow_up(diagnosis)
         flush_output()
         with suppress(OSError):  # a spare has a pipe, and the program may have closed either
             os.write(self._control, b"\n")
+
+    def _follow_up(self, diagnosis: Diagnosis) -> None:
+        """Whatever becomes of this process now, the trace that it has handed in stands."""
+        run = self._run
+        for feature, work in run.follow_ups().items():
+            (run.scratch / FOLLOWING_UP).touch()
+            has_news = True
+            with log.timed("followed up", type(feature).__name__), run.containment.around(feature):
+                has_news = work()
+            if has_news:
+                hand_in(run.result(diagnosis), run.scratch)

@@ -23,7 +23,13 @@ from typing import Any
 from tensorsight.core.files import remove_tree
 from tensorsight.core.trace import PROTOCOL
 from tensorsight.worker import sandbox
-from tensorsight.worker.base.scratch import STOP, has_unfinished_work, process_folders, processes_begun
+from tensorsight.worker.base.scratch import (
+    FOLLOWING_UP,
+    STOP,
+    has_unfinished_work,
+    process_folders,
+    processes_begun,
+)
 from tensorsight.worker.process import warmup
 from tensorsight.worker.process.launcher import CAN_FORK, Child, Launcher
 from tensorsight.worker.process.memory import bytes_used
@@ -117,13 +123,15 @@ class _Supervisor:
         try:
             self._send({"started": child.pid})
             child.when_done(lambda: self._inbox.put({}))
-            stopped = self._watch(child, scratch, message["timeout"], message["memory_limit"] * 2**20)
+            limits = message["timeout"], message["memory_limit"] * 2**20
+            stopped, seconds = self._watch(child, scratch, *limits), time.monotonic() - began
+            if not stopped and not child.is_done:
+                self._answer(scratch, {"stopped": None, "status": None, "seconds": seconds, "goes_on": True})
+                self._watch_follow_ups(child, *limits)
             child.kill()
             if not child.is_done:
                 child.wait()
-            self._answer(
-                scratch, {"stopped": stopped, "status": child.status, "seconds": time.monotonic() - began}
-            )
+            self._answer(scratch, {"stopped": stopped, "status": child.status, "seconds": seconds})
         finally:
             child.close()
         warmup.learn_from(scratch)
@@ -141,7 +149,7 @@ class _Supervisor:
         )
 
     def _watch(self, child: Child, scratch: Path, timeout: float, memory_limit: float) -> str | None:
-        """Wait for the child, and say why it had to be stopped, if it had."""
+        """Wait for the child's trace, and say why it had to be stopped, if it had."""
         deadline = latest = time.monotonic() + timeout + _START_SECONDS
         stopped = None
         begun: int | None = 0
@@ -149,7 +157,7 @@ class _Supervisor:
         while not child.is_done:
             if "cancel" in self._next(_POLL_SECONDS):
                 return "cancelled"
-            if child.is_done:
+            if child.is_done or (scratch / FOLLOWING_UP).exists():
                 break
             # Importing torch, in a spare or below a launcher, is not the program's time.
             if begun is not None and not stopped and (now := processes_begun(scratch)) != begun:
@@ -166,6 +174,12 @@ class _Supervisor:
                 deadline = time.monotonic() + _GRACE_SECONDS
                 child.ask_to_stop()
         return stopped
+
+    def _watch_follow_ups(self, child: Child, timeout: float, memory_limit: float) -> None:
+        deadline = time.monotonic() + timeout
+        while not child.is_done and "cancel" not in self._next(_POLL_SECONDS):
+            if time.monotonic() > deadline or bytes_used(child.pid, memory_limit) > memory_limit:
+                break
 
 
 def _stop_others(scratch: Path) -> None:

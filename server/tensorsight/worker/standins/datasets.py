@@ -98,6 +98,7 @@ class MissingDatasets(Feature):
         if kind == "ImageFolder":
             self._guessed_class_counts.add(_FOLDER_CLASSES)
         self.run.assume(f"{type(data).__name__} is not in {data.root}, and is stood in for by {what}")
+        self.run.trace.note_made_up("data")
         self.run.leave_unchecked(f"the real data of {type(data).__name__}")
 
 

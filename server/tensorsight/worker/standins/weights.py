@@ -55,6 +55,7 @@ class MissingWeights(Feature):
     def _note(self, name: object) -> None:
         self._used = True
         self.run.assume(f"the pretrained weights of {name} are not on this machine, so the initial ones stay")
+        self.run.trace.note_made_up("weights")
         self.run.leave_unchecked("the pretrained weights, which were random")
 
     def _download(self, original: Callable[..., Any], url: str, dst: str, *args: Any, **kwargs: Any) -> Any:

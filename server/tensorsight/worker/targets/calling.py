@@ -35,6 +35,8 @@ def run_call(text: str, scope: Scope, run: Run, device: str) -> None:
     if not isinstance(call, ast.Call):
         raise CannotTrace(CannotStart("not a call", text))
     recorder, guessed = run.require(Recorder), run.request.guessed
+    if guessed:
+        run.trace.note_made_up("inputs")
     callee = _built(call.func, scope, run)
     collect = ast.Call(ast.Name("__collect__", ast.Load()), call.args, call.keywords)
     given: Arguments = scope.evaluate_given(collect, __collect__=lambda *args, **kwargs: (args, kwargs))

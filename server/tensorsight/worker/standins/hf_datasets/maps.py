@@ -117,6 +117,7 @@ class SampledMaps(Feature):
             f"the `map` or `filter`{where} is in no cache, so its results for a sample are repeated",
             verb="cut",
         )
+        self.run.trace.note_made_up("amount")
         self.run.leave_unchecked("the rows that `map` and `filter` skipped")
 
 

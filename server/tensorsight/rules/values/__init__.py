@@ -1,0 +1,1 @@
+"""Faults that show in the values of tensors."""
