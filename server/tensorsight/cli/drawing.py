@@ -87,7 +87,8 @@ def annotated(source: Source, views: Sequence[TensorView]) -> Iterator[Line]:
 def _facts(view: TensorView) -> str:
     states = [facts.describe(dims) for facts, dims in view.states()[:MAX_STATES]]
     more = ["..."] if len(view.states()) > MAX_STATES else []
-    return f"{view.text}: {' | '.join(states + more)}{'' if view.traced else ' (inferred)'}"
+    values = f" ({view.summary.describe()})" if view.summary else ""
+    return f"{view.text}: {' | '.join(states + more)}{values}{'' if view.traced else ' (inferred)'}"
 
 
 def _own_number(source: Source, number: int) -> int:

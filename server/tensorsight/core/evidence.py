@@ -148,18 +148,62 @@ class Number(NamedTuple):
     value: int
 
 
-class Checksum(NamedTuple):
-    """The means over a sample of a `Value`'s elements, after this many optimizer `steps`.
+class Statistics(NamedTuple):
+    """Of a `Value`'s elements, when it was first seen, after this many optimizer `steps`.
 
-    NaN and infinity count as zero, and `non_finite` is their share.
+    `zeros` and `non_finite` are shares. The others count only finite elements, and `magnitude` is the mean
+    absolute value. If it `is_sampled`, only the range and `non_finite` are of all elements.
     """
 
     span: Span
     node: Node
+    assigned: bool
     steps: int
+    lowest: float
+    highest: float
     mean: float
+    deviation: float
     magnitude: float
+    zeros: float
     non_finite: float
+    is_sampled: bool = False
+
+
+class GradientNorm(NamedTuple):
+    """Of a parameter, at the first optimizer step that had a gradient for it."""
+
+    parameter: Node
+    norm: float
+
+
+class Birth(NamedTuple):
+    """An op made a NaN or an infinity, first at this `position` of its result, or of a gradient.
+
+    `operands` has each input's element there, where the op works element by element, and `lowest` each
+    input's least. It `is_dropped` if the gradient that came in was zero there.
+    """
+
+    node: Node
+    value: float
+    position: tuple[int, ...] = ()
+    operands: tuple[float | None, ...] = ()
+    lowest: tuple[float | None, ...] = ()
+    sample: int | None = None
+    in_backward: bool = False
+    is_dropped: bool = False
+
+
+class NonFinite(NamedTuple):
+    """The first NaN or infinity that mattered, after this many `steps`, or after a cut if that is None.
+
+    A "check" is the program's or a library's own, which ended the run. The last of the `births` made the
+    value, from what those before it made. They are known only in a run that looks for them.
+    """
+
+    reached: Literal["loss", "gradient", "weight", "check"]
+    stack: Stack
+    steps: int | None
+    births: tuple[Birth, ...] = ()
 
 
 EventKind = Literal[
@@ -198,12 +242,23 @@ class Event(NamedTuple):
     rate: float = 0
 
 
+class Divergence(NamedTuple):
+    """The loss of one `backward` call grew from `first` to `peak` within this many `steps`, and stayed up."""
+
+    backward: Event
+    first: float
+    peak: float
+    steps: int | None
+
+
 class Optimizer(NamedTuple):
     kind: str
     stack: Stack
     parameters: tuple[Node, ...]
     # False if it may hold parameters that are not known.
     complete: bool = True
+    # The learning rate that it was built with.
+    rate: float = 0
 
 
 class Overwrite(NamedTuple):
@@ -319,7 +374,10 @@ class Evidence:
     numbers: list[Number] = field(default_factory=list)
     # The latest values that are not tensors at each expression. Only a run that failed keeps them.
     sightings: list[Sighting] = field(default_factory=list)
-    checksums: list[Checksum] = field(default_factory=list)
+    statistics: list[Statistics] = field(default_factory=list)
+    gradient_norms: list[GradientNorm] = field(default_factory=list)
+    non_finite: list[NonFinite] = field(default_factory=list)
+    divergences: list[Divergence] = field(default_factory=list)
     # How many ops each expression ran.
     op_counts: list[Number] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)

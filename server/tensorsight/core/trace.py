@@ -73,6 +73,8 @@ class TraceRequest:
     keeps_values: bool = False
     # The `timeout` of the run that this one repeats, so that both shorten the same things.
     first_timeout: float = 0
+    # Every op's result is checked, to find where the NaN of an earlier run was made.
+    finds_births: bool = False
     # Whether features go on working after a complete run's trace is handed in.
     follows_up: bool = True
     # Keep a log of what was patched, assumed, cut and refused.

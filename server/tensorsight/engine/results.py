@@ -15,6 +15,7 @@ from tensorsight.core.trace import Trace, Unchecked
 from tensorsight.engine.dimensions import Dimensions
 from tensorsight.engine.stop_reasons import reason_for
 from tensorsight.engine.unchecked import unchecked
+from tensorsight.engine.value_summaries import Summary, summaries
 
 GUARD_NAMES = {"kernel": "the kernel's sandbox", "python": "the Python guard"}
 DEVICE_NAMES = {"cuda": "CUDA", "simulated": "simulated CUDA", "cpu": "the CPU"}
@@ -54,6 +55,8 @@ class TensorView:
     dims: Mapping[TensorFacts, tuple[str, ...]] = field(default_factory=dict)
     # An edit since the trace may have changed them.
     stale: bool = False
+    # Its values when it was first seen.
+    summary: Summary | None = None
 
     def states(self) -> list[tuple[TensorFacts, tuple[str, ...] | None]]:
         """Those that differ only in what their names stand for are one."""
@@ -108,6 +111,10 @@ class TraceReport:
     def unchecked(self) -> list[Unchecked]:
         """The most important first."""
         return [*self.lost, *unchecked(self.trace, self.path, self.sources)]
+
+    @cached_property
+    def summaries(self) -> dict[tuple[Span, TensorFacts], Summary]:
+        return summaries(self.trace)
 
     @property
     def count(self) -> int:

@@ -41,9 +41,13 @@ def merge(
         if finding.severity == "error":
             errors[finding.span[:2]].append(finding)
             errors[finding.symptom].append(finding)
-    return sorted(
-        (item for item in kept.values() if not _is_explained(item, errors)), key=lambda item: item.span
-    )
+    rules = rules_by_name()
+    warnings = [item for item in kept.values() if item.severity == "warning" and item.origin == "trace"]
+    least = min((rules[item.rule].generality for item in warnings), default=0)
+    # A general warning with no symptom is a last resort.
+    vague = {id(item) for item in warnings if rules[item.rule].generality > least and not item.symptom}
+    found = (item for item in kept.values() if id(item) not in vague and not _is_explained(item, errors))
+    return sorted(found, key=lambda item: item.span)
 
 
 def others(findings: Iterable[Finding], known: Iterable[Finding]) -> list[Finding]:

@@ -67,7 +67,12 @@ class TrackedReport:
         if path not in self._views:
             report = self.report
             self._views[path] = Views(
-                report.sources[path], report.trace.evidence, _basis(report), True, report.dimensions
+                report.sources[path],
+                report.trace.evidence,
+                _basis(report),
+                True,
+                report.dimensions,
+                report.summaries,
             )
         return self._views[path]
 
@@ -76,7 +81,9 @@ class TrackedReport:
 
     def _marked(self, view: TensorView, span: Span) -> TensorView:
         if view.span in self._stale_spans:
-            return replace(view, span=span, stale=True, basis=f"stale: {view.basis}, before an edit")
+            return replace(
+                view, span=span, stale=True, summary=None, basis=f"stale: {view.basis}, before an edit"
+            )
         return replace(view, span=span)
 
     def _moved(self, finding: Finding) -> Finding:

@@ -74,7 +74,8 @@ class Tracer:
         request, outcome = in_cell_order(request, workspace, self._traced, on_output)
         while (fuller := _without_shortcut(request, outcome.trace)) and not self.cancel.is_set():
             retried = self._outcome(fuller, workspace, None)
-            if isinstance(retried.trace.ending, endings.TimeLimit | endings.OutOfMemory):
+            has_births = any(item.births for item in retried.trace.evidence.non_finite)
+            if isinstance(retried.trace.ending, endings.TimeLimit | endings.OutOfMemory) and not has_births:
                 break
             request, outcome = fuller, retried
         trace = outcome.trace
@@ -270,13 +271,16 @@ def _report(path: str, name: str | None, outcome: Outcome) -> TraceReport:
 
 
 def _without_shortcut(request: TraceRequest, trace: Trace) -> TraceRequest | None:
-    """A run that would show whether a failure is the program's own, if there is time for one."""
+    """A run that would show whether a failure is the program's own, or where a NaN is made."""
     cause = trace.ending.cause if isinstance(trace.ending, endings.Inconclusive) else None
     affordable = request.timeout / 2
     if cause == "shortened loop" and request.loop_budget < request.timeout:
         return replace(request, loop_budget=request.timeout) if trace.seconds_saved < affordable else None
     if cause == "hollow tensors" and not (request.hollow or request.keeps_values):
         return replace(request, keeps_values=True) if trace.seconds_hollow < affordable else None
+    if trace.evidence.non_finite and not request.finds_births:
+        cuts = replace(request, loops=tuple(trace.loops), loading_cuts=tuple(trace.loading_cuts))
+        return replace(cuts, finds_births=True, first_timeout=request.timeout)
     return None
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from tensorsight.core.facts import TensorFacts
 from tensorsight.core.source import Source, Span
 from tensorsight.engine.dimensions import Dimensions
 from tensorsight.engine.results import TensorView, place
+from tensorsight.engine.value_summaries import Summary
 from tensorsight.rules.queries.provenance import device_path, dtype_path, last_placed, numpy_dtype
 from tensorsight.static.syntax.tree import ParsedFile
 
@@ -28,6 +29,7 @@ class Views:
     basis: str
     traced: bool
     dimensions: Dimensions = field(default_factory=Dimensions)
+    summaries: Mapping[tuple[Span, TensorFacts], Summary] = field(default_factory=dict)
 
     def at(self, span: Span) -> TensorView | None:
         return self._view(span) if span in self._values else None
@@ -53,7 +55,16 @@ class Views:
         nodes = [value.node for value in values if value.node] if notes else []
         origins = tuple(dict.fromkeys(note for node in nodes for note in self._notes(node)))
         dims = {value.facts: names for value in values if (names := self.dimensions.of(value))}
-        return TensorView(span, self.source.text_of(span), facts, self.basis, self.traced, origins, dims)
+        return TensorView(
+            span,
+            self.source.text_of(span),
+            facts,
+            self.basis,
+            self.traced,
+            origins,
+            dims,
+            summary=self.summaries.get((span, facts[0])),
+        )
 
     def _notes(self, node: Node) -> Iterator[str]:
         """Where the surprising facts came from."""

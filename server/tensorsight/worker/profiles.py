@@ -8,6 +8,7 @@ from tensorsight.core.trace import Trace, TraceRequest
 from tensorsight.worker.base.features import Profile, Run
 from tensorsight.worker.devices import DeviceChoice, RealGpu, TrainersOnOneGpu
 from tensorsight.worker.diagnosis import diagnose_call
+from tensorsight.worker.diagnosis.finite_checks import FailedFiniteChecks
 from tensorsight.worker.diagnosis.hard_exits import HardExits
 from tensorsight.worker.diagnosis.operands import OperandsAtRaise
 from tensorsight.worker.diagnosis.swallowed import SwallowedErrors
@@ -17,10 +18,12 @@ from tensorsight.worker.guard import KernelGuard, Landlock, PythonGuard
 from tensorsight.worker.guard.config_files import ConfigFiles
 from tensorsight.worker.hollow import HollowFiles, HollowTensors, ParameterBudget
 from tensorsight.worker.recording.caught import CaughtErrors
-from tensorsight.worker.recording.checksums import Checksums
 from tensorsight.worker.recording.coverage import Coverage
 from tensorsight.worker.recording.hot_code import HotCode
 from tensorsight.worker.recording.journal import Journal
+from tensorsight.worker.recording.numerics.births import BirthWatcher
+from tensorsight.worker.recording.numerics.checks import FiniteChecks
+from tensorsight.worker.recording.numerics.statistics import ValueStatistics
 from tensorsight.worker.recording.probes import Probes
 from tensorsight.worker.recording.probing import ProbedFunctions, ProbedImports
 from tensorsight.worker.recording.recorder import Recorder
@@ -78,7 +81,9 @@ TRACE: Profile = (
     HotCode,
     Coverage,
     CaughtErrors,
-    Checksums,
+    ValueStatistics,
+    BirthWatcher,
+    FiniteChecks,
     Journal,
     SwallowedErrors,
     HardExits,
@@ -110,6 +115,7 @@ TRACE: Profile = (
     PythonGuard,
     EmptyFolders,
     ConfigFiles,
+    FailedFiniteChecks,
 )
 
 # For a program that is already running. It has no guard, no stand-in and no cut.

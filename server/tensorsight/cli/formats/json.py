@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from typing import TYPE_CHECKING, Any
 
 from tensorsight.cli.outcome import Outcome, Sources, label, relative
@@ -13,6 +14,7 @@ from tensorsight.core.source import Span
 
 if TYPE_CHECKING:
     from tensorsight.engine.results import TraceReport
+    from tensorsight.engine.value_summaries import Summary
 
 SCHEMA = 1
 
@@ -25,14 +27,42 @@ def render(outcome: Outcome) -> str:
         for value in report.trace.evidence.values
     }
     values = sorted(seen.items(), key=lambda item: item[0][0])
+    summaries = {key: item for report in outcome.traces for key, item in report.summaries.items()}
     document = {
         "schema": SCHEMA,
         "findings": [_finding(finding, sources) for finding in outcome.findings],
         "traces": [_trace(report, sources) for report in outcome.traces],
-        "values": [{**_span(span, sources), **_facts(facts, dims)} for (span, facts), dims in values],
+        "values": [
+            {
+                **_span(span, sources),
+                **_facts(facts, dims),
+                "statistics": _statistics(summaries.get((span, facts))),
+            }
+            for (span, facts), dims in values
+        ],
         "internal_errors": [_crash(crash) for crash in outcome.crashes],
     }
     return json.dumps(document) + "\n"
+
+
+def _statistics(summary: Summary | None) -> dict[str, Any] | None:
+    if summary is None:
+        return None
+    values = summary.statistics
+    numbers = {
+        "min": values.lowest,
+        "max": values.highest,
+        "mean": values.mean,
+        "std": values.deviation,
+        "zeros": values.zeros,
+        "non_finite": values.non_finite,
+        "gradient_norm": summary.gradient_norm,
+    }
+    # JSON has no NaN.
+    finite = {
+        key: item if item is not None and math.isfinite(item) else None for key, item in numbers.items()
+    }
+    return {**finite, "step": values.steps, "sampled": values.is_sampled, "made_up": summary.is_made_up}
 
 
 def _span(span: Span, sources: Sources) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from tensorsight.core.evidence import Checksum, Evidence, Node
+from tensorsight.core.evidence import Evidence, Node, Statistics
 from tensorsight.core.facts import FLOAT_DTYPES, INTEGER_DTYPES
 from tensorsight.core.findings import Fix, FixKind
 from tensorsight.core.ops import CASTS, DROPOUTS, Marker, family
@@ -57,7 +57,7 @@ def changed_values(
 
 def non_finite_loss(new: Evidence) -> bool:
     losses = {node for event in new.events if event.kind == "backward" for node in event.nodes}
-    return any(item.non_finite and item.node in losses for item in new.checksums)
+    return any(item.non_finite and item.node in losses for item in _results(new))
 
 
 def _draws_other_numbers(old: Evidence, new: Evidence) -> bool:
@@ -69,31 +69,36 @@ def _draws_other_numbers(old: Evidence, new: Evidence) -> bool:
     return before != after[: len(before)]
 
 
-def _is_own(item: Checksum, revision: Revision) -> bool:
+def _is_own(item: Statistics, revision: Revision) -> bool:
     """An expression that the fix changed within, as opposed to one that it wrapped around another."""
     return revision.wrote(item.span) and item.node.op not in CASTS
 
 
 def _cast_away(old: Evidence, new: Evidence, revision: Revision) -> Iterator[str]:
     """Each cast that the fix wrote must give the values that it got."""
-    written = [item for item in new.checksums if revision.wrote(item.span)]
+    written = [item for item in _results(new) if revision.wrote(item.span)]
     for cast in written:
         # One that takes its dtype from another tensor rounds only what goes into whole numbers.
         dtypes = {item.node.facts.dtype for item in written if item.span == cast.span}
         if cast.node.op in CASTS and cast.node.inputs and len(dtypes) == 1:
-            operands = (item for item in new.checksums if item.node is cast.node.inputs[0])
+            operands = (item for item in _results(new) if item.node is cast.node.inputs[0])
             if not _agree(next(operands, cast), cast, old):
                 yield f"the cast to {cast.node.facts.dtype} loses the values"
 
 
-def _first_seen(evidence: Evidence) -> dict[Span, Checksum]:
-    first: dict[Span, Checksum] = {}
-    for item in evidence.checksums:
+def _results(evidence: Evidence) -> list[Statistics]:
+    """A name that is written to has no counterpart in a fix that writes elsewhere."""
+    return [item for item in evidence.statistics if not item.assigned]
+
+
+def _first_seen(evidence: Evidence) -> dict[Span, Statistics]:
+    first: dict[Span, Statistics] = {}
+    for item in _results(evidence):
         first.setdefault(item.span, item)
     return first
 
 
-def _agree(before: Checksum, after: Checksum | None, old: Evidence) -> bool:
+def _agree(before: Statistics, after: Statistics | None, old: Evidence) -> bool:
     if after is None or before.node.facts.shape != after.node.facts.shape:
         return False
     dtypes = before.node.facts.dtype, after.node.facts.dtype

@@ -239,7 +239,7 @@ class _Replay:
             if is_hollow(tensor):
                 continue
             if tensor.is_floating_point():
-                if self._passes({role: tensor.nan_to_num().clamp(0, 1)}):
+                if not tensor.isnan().any() and self._passes({role: tensor.clamp(0, 1)}):
                     found.append(suspects.OutOfRange(role, tensor.min().item(), tensor.max().item(), 1.0))
             elif self._passes({role: torch.zeros_like(tensor)}):
                 low, high = int(tensor.min()), int(tensor.max())

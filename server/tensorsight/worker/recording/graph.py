@@ -30,7 +30,7 @@ _KEPT_NODES = 100_000
 class Memory:
     """What happened to one storage. `writes` holds the time of each writer's latest write."""
 
-    __slots__ = ("node", "writes")
+    __slots__ = ("__weakref__", "node", "writes")
 
     def __init__(self) -> None:
         self.node: Node | None = None

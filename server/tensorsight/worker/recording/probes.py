@@ -40,6 +40,7 @@ class Probes(Feature):
         self._states: dict[str, list[TensorFacts]] = {}
         self._latest: dict[str, TensorFacts] = {}
         self._onlooker: Onlooker | None = None
+        self._object_onlooker: Callable[[Any, str], None] | None = None
         self._recent: defaultdict[str, deque[tuple[tuple[str, Any, int], int]]] = defaultdict(
             partial(deque, maxlen=_SIGHTINGS_PER_EXPRESSION)
         )
@@ -85,6 +86,15 @@ class Probes(Feature):
         finally:
             self._onlooker = None
 
+    @contextmanager
+    def showing_objects(self, onlooker: Callable[[Any, str], None]) -> Iterator[None]:
+        """It gets each expression's value that is not a tensor, with its marker."""
+        self._object_onlooker = onlooker
+        try:
+            yield
+        finally:
+            self._object_onlooker = None
+
     def _probe(self) -> Callable[[Any, str], Any]:
         """A closure, since it runs for every expression."""
         recorder, tensor_type = self._recorder, torch.Tensor
@@ -116,6 +126,8 @@ class Probes(Feature):
                     elif kind.__name__ == "ndarray" and kind.__module__ == "numpy" and marker not in arrays:
                         arrays.add(marker)
                         self.array_sizes.update(value.shape)
+                    if self._object_onlooker:
+                        self._object_onlooker(value, marker)
             except Exception as error:
                 self.run.containment.contain(self, error)
             return value

@@ -77,6 +77,9 @@ class Observer:
     def saw_op(self, op: Op) -> None:
         """Any but the repeat of a small op that adds nothing to autograd's graph."""
 
+    def saw_call(self, op: str, call: Call, result: Any, first: int) -> None:
+        """Any op, with its tensors, which slows all ops. Its autograd nodes are numbered from `first`."""
+
     def saw_stack(self, stack: Stack) -> None:
         """An op has run at this stack for the first time."""
 
@@ -107,6 +110,9 @@ class Recorder(Feature, TorchFunctionMode):
         self.layers: list[Layer] = []
         self.observers: tuple[Observer, ...] = ()
         self._op_observers: tuple[Callable[[Op], None], ...] = ()
+        self._call_observers: tuple[Callable[[str, Call, Any, int], None], ...] = ()
+        # Whether a loop has been cut.
+        self.has_gaps = False
         self._repeats = Repeats(self.graph.tracked)
         self._events: list[Event] = []
         # By the id of a stack, which is quicker to look up.
@@ -131,9 +137,13 @@ class Recorder(Feature, TorchFunctionMode):
         contained: Any = Contained(observer, self.run.containment)
         self.observers += (contained,)
         self._op_observers += (contained.saw_op,) * (type(observer).saw_op is not Observer.saw_op)
+        self._call_observers += (contained.saw_call,) * (type(observer).saw_call is not Observer.saw_call)
         try:
             yield
         finally:
+            self._call_observers = tuple(
+                item for item in self._call_observers if item is not contained.saw_call
+            )
             self.observers = tuple(other for other in self.observers if other is not contained)
             self._op_observers = tuple(other for other in self._op_observers if other is not contained.saw_op)
 
@@ -158,7 +168,9 @@ class Recorder(Feature, TorchFunctionMode):
         parts: list[Any] = [func, identity(stack), layer, _is_grad_enabled(), _is_inference()]
         if kwargs:
             parts += kwargs
-        if not repeats.describe((*args, *kwargs.values()) if kwargs else args, parts, operands):
+        if self._call_observers or not repeats.describe(
+            (*args, *kwargs.values()) if kwargs else args, parts, operands
+        ):
             return self._record(name, Call(func, args, kwargs or {}), stack, {})
         key = tuple(parts)
         if (known := repeats.known.get(key)) is None:
@@ -237,6 +249,8 @@ class Recorder(Feature, TorchFunctionMode):
                 shortcuts = (mode.shortcut(op, call) for mode in self._simulations)
                 self._repeats.keep(key, made[0][1], result, next(shortcuts, None))
         self._finish(first, stack, before, made)
+        for saw_call in self._call_observers:
+            saw_call(op, call, result, first)
         return result
 
     def _operands_of(
@@ -298,12 +312,13 @@ class Recorder(Feature, TorchFunctionMode):
         if len(self._events) < _EVENTS_IN_FULL or self._event_counts[key] <= _EVENTS_PER_PLACE:
             self._events.append(event)
         elif self._events[-1].kind != "gap":
-            self.note_gap()
+            self._events.append(Event("gap", ()))
         for observer in self.observers:
             observer.saw_event(event)
 
     def note_gap(self) -> None:
-        """Events are left out here."""
+        """The program skips iterations here."""
+        self.has_gaps = True
         self._events.append(Event("gap", ()))
 
     def _first_at(self, stack: Stack) -> _Count:

@@ -64,7 +64,7 @@ class BackwardWatcher(Feature, Observer):
         if kwargs.get("accumulate_grad"):
             recorder.note_event(Event("backward", stack, tuple(map(recorder.node_of, roots))))
         entered: list[int] = []
-        hooked = _graph_below(roots) if self._passes[id(stack)] <= _HOOKED_PASSES else []
+        hooked = graph_below(roots) if self._passes[id(stack)] <= _HOOKED_PASSES else []
         handles = [
             node.register_prehook(partial(_enter, entered, compat.sequence_number(node))) for node in hooked
         ]
@@ -101,7 +101,7 @@ class BackwardWatcher(Feature, Observer):
         """The op that took a tensor from before an earlier backward, and the role that it came in."""
         ops = sorted(self._ops, key=lambda op: op.first)
         boundary = self._pass_ends[-1] if self._pass_ends else 0
-        for graph_node in _graph_below(roots):
+        for graph_node in graph_below(roots):
             number = compat.sequence_number(graph_node)
             if number < boundary:  # the loss itself was computed before that backward
                 break
@@ -134,7 +134,7 @@ class BackwardWatcher(Feature, Observer):
     def _overwrites(self, roots: list[torch.Tensor], backward: Stack | None) -> list[Overwrite]:
         ops, found = sorted(self._ops, key=lambda op: op.first), []
         with compat.raw_torch():
-            for graph_node in _graph_below(roots):
+            for graph_node in graph_below(roots):
                 op = self._op_behind(compat.sequence_number(graph_node), ops)
                 if op and any(_writers(memory, op) for memory, _ in (*op.operands, *op.results)):
                     for memory, saved in _stale(graph_node, op, may_run=backward is not None):
@@ -148,7 +148,7 @@ def _enter(entered: list[int], number: int, _gradients: Any) -> None:
     entered.append(number)
 
 
-def _graph_below(roots: Iterable[torch.Tensor]) -> list[Any]:
+def graph_below(roots: Iterable[torch.Tensor]) -> list[Any]:
     with compat.raw_torch():
         return _reachable(list(dict.fromkeys(root.grad_fn for root in roots if root.grad_fn is not None)))
 

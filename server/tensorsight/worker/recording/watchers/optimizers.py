@@ -61,7 +61,9 @@ class OptimizerWatcher(Feature):
         """One that was built before the recording began has no `stack`."""
         if optimizer not in self._numbers:
             self._numbers[optimizer] = len(self._optimizers)
-            self._optimizers.append(Optimizer(type(optimizer).__name__, stack, self._held_by(optimizer)))
+            kind, rate = type(optimizer).__name__, getattr(optimizer, "defaults", {}).get("lr")
+            rate = rate if isinstance(rate, int | float) else 0
+            self._optimizers.append(Optimizer(kind, stack, self._held_by(optimizer), rate=rate))
         return self._numbers[optimizer]
 
     def _held_by(self, optimizer: torch.optim.Optimizer) -> tuple[Node, ...]:

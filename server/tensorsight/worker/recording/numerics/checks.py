@@ -1,0 +1,206 @@
+"""Checks each step's loss and weights, which is cheap, for the first NaN or infinity that matters."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from tensorsight.core.evidence import Birth, Divergence, Event, Node, NonFinite, Stack
+from tensorsight.core.facts import TensorFacts
+from tensorsight.core.ops import Marker
+from tensorsight.core.trace import Trace
+from tensorsight.worker.base import compat
+from tensorsight.worker.base.calls import tensors_in
+from tensorsight.worker.base.features import Feature, Run
+from tensorsight.worker.base.patches import Patch, wrap
+from tensorsight.worker.hollow import HollowTensors
+from tensorsight.worker.recording.numerics.births import Births, BirthWatcher
+from tensorsight.worker.recording.numerics.reading import is_readable, non_finite_in, unobserved
+from tensorsight.worker.recording.probes import Probes
+from tensorsight.worker.recording.recorder import Recorder
+from tensorsight.worker.recording.watchers.backward import graph_below
+
+# A loss has exploded if it ends this many times above its first value, and above one.
+_GROWTH = 1e6
+# One that has turned NaN had been climbing if its last finite value was this many times above.
+_GROWTH_BEFORE_NAN = 1e3
+_PASSES_WITH_NO_OPTIMIZER = 2
+
+
+@dataclass
+class _Curve:
+    backward: Event
+    first: float
+    last: float
+    steps: int | None = 0
+
+
+class FiniteChecks(Feature):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._recorder = run.require(Recorder)
+        self._found: NonFinite | None = None
+        self._curves: dict[Stack, _Curve] = {}
+        self._steps: Counter[int] = Counter()
+        self._passes = 0
+        self._is_scheduled = self._has_optimizer = self._has_risen = False
+        # What a scaler has just scaled. That product may overflow, and the scaler then skips the step.
+        self._unscaled: list[torch.Tensor] = []
+
+    @property
+    def births(self) -> BirthWatcher | None:
+        return self.run.find(BirthWatcher)
+
+    def patches(self) -> Iterator[Patch]:
+        yield wrap(compat.RUN_BACKWARD, self._backward, "checks the loss")
+        yield wrap("torch.amp:GradScaler.scale", self._scale, "checks the loss before it is scaled")
+        yield wrap("torch.amp:GradScaler.step", self._step_scaled, "notices a scaler that skips every step")
+        yield wrap(
+            "torch.optim:Optimizer.__init__",
+            self._note_optimizer,
+            "its step is checked in place of gradients",
+        )
+        yield wrap(
+            "torch.optim.lr_scheduler:LRScheduler.__init__", self._note_scheduler, "a cut skips its warm-up"
+        )
+
+    def start(self, on_removal: ExitStack) -> None:
+        on_removal.enter_context(register_optimizer_step_post_hook(self._stepped))
+
+    def contribute(self, trace: Trace) -> None:
+        found, growth = self._found, _GROWTH_BEFORE_NAN if self._found else _GROWTH
+        risen = [item for item in self._curves.values() if item.last > growth * max(abs(item.first), 1)][:1]
+        if not found and not risen:
+            return
+        steps, stack = (risen[0].steps, risen[0].backward.stack) if risen else (found.steps, found.stack)  # type: ignore[union-attr]
+        # A cut skips the warm-up that lets a program stand its full learning rate.
+        if trace.made_up or self.run.trace.loading_cuts or (steps is None and self._is_scheduled and risen):
+            what = "a loss that explodes" if risen else "a NaN or an infinity"
+            trace.leave_unchecked(f"{what}, which this trace's own values may cause", next(iter(stack), None))
+        elif risen:
+            trace.evidence.divergences += [
+                Divergence(item.backward, item.first, item.last, item.steps) for item in risen
+            ]
+        elif found:
+            trace.evidence.non_finite.append(found)
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self._found or self.run.find(HollowTensors))
+
+    @property
+    def is_watching(self) -> bool:
+        return not (self.has_ended or self._recorder.muted)
+
+    def note(
+        self, reached: Literal["loss", "gradient", "weight", "check"], births: Births, stack: Stack = ()
+    ) -> None:
+        self._found = NonFinite(reached, stack or self._recorder.here(), self._step(), births)
+        if self.births:
+            self.births.stop()
+
+    def _step(self) -> int | None:
+        return None if self._recorder.has_gaps else max(self._steps.values(), default=0)
+
+    def births_of(self, tensors: Iterable[torch.Tensor | None]) -> Births:
+        return next(filter(None, map(self.births.births_of, tensors)), ()) if self.births else ()
+
+    def _note_optimizer(self, original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+        self._has_optimizer = True
+        original(*args, **kwargs)
+
+    def _note_scheduler(self, original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+        self._is_scheduled = True
+        original(*args, **kwargs)
+
+    def _scale(self, original: Callable[..., Any], scaler: Any, outputs: Any) -> Any:
+        self._unscaled = list(tensors_in(outputs))
+        return original(scaler, outputs)
+
+    def _backward(self, original: Callable[..., Any], outputs: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not self.is_watching:
+            return original(outputs, *args, **kwargs)
+        roots, is_training = list(tensors_in(outputs)), kwargs.get("accumulate_grad")
+        if is_training:
+            losses, self._unscaled = self._unscaled or roots, []
+            with self.run.containment.around(self):
+                self._check_losses([loss for loss in losses if loss.numel() == 1])
+        with self.births.in_backward(roots) if self.births else nullcontext():
+            result = original(outputs, *args, **kwargs)
+        self._passes += 1
+        # With an optimizer, the program may yet skip the step or mend the gradients.
+        if (
+            is_training
+            and self.is_watching
+            and not self._has_optimizer
+            and self._passes <= _PASSES_WITH_NO_OPTIMIZER
+        ):
+            with self.run.containment.around(self):
+                self._check_gradients(
+                    node.variable for node in graph_below(roots) if hasattr(node, "variable")
+                )
+        return result
+
+    def _check_losses(self, losses: list[torch.Tensor]) -> None:
+        with unobserved():
+            for loss in filter(is_readable, losses[:1]):
+                value, stack = float(loss.detach()), self._recorder.here()
+                if not math.isfinite(value):
+                    self.note("loss", self.births_of([loss]))
+                elif curve := self._curves.get(stack):
+                    if value > _GROWTH_BEFORE_NAN * max(abs(curve.first), 1) and not self._has_risen:
+                        self._has_risen = True
+                        self.run.require(Probes).keep_sightings()  # to follow the learning rate
+                    curve.last, curve.steps = value, self._step()
+                else:
+                    self._curves[stack] = _Curve(
+                        Event("backward", stack, (self._recorder.node_of(loss),)), value, value
+                    )
+
+    def _check_gradients(self, parameters: Iterable[torch.Tensor]) -> None:
+        with unobserved():
+            if spoiled := [item.grad for item in parameters if non_finite_in(item.grad) is not None]:
+                self.note("gradient", self.births_of(spoiled))
+
+    def _step_scaled(
+        self, original: Callable[..., Any], scaler: Any, optimizer: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        if self.is_watching and scaler.is_enabled():
+            with self.run.containment.around(self), unobserved():
+                # Below one, the scale no longer explains an overflow.
+                if scaler.get_scale() < 1:
+                    self._check_gradients(_parameters(optimizer))
+        return original(scaler, optimizer, *args, **kwargs)
+
+    def _stepped(self, optimizer: torch.optim.Optimizer, _args: Any, _kwargs: Any) -> None:
+        if not self.is_watching:
+            return
+        with self.run.containment.around(self), unobserved():
+            trained = (item for item in _parameters(optimizer) if item.grad is not None)
+            if spoiled := [item for item in trained if _is_spoiled(item)]:
+                births = self.births_of(item.grad for item in spoiled)
+                self.note("weight", births or self._in_step(optimizer, spoiled[0]))
+            self._steps[id(optimizer)] += 1
+
+    def _in_step(self, optimizer: torch.optim.Optimizer, parameter: torch.Tensor) -> Births:
+        options = {"optimizer": type(optimizer).__name__}
+        weight = self._recorder.node_of(parameter)
+        node = Node(Marker.STEP, TensorFacts(), self._recorder.here(), (weight,), ("0",), options)
+        return (Birth(node, math.nan),) if self.births else ()
+
+
+def _parameters(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _is_spoiled(parameter: torch.Tensor) -> bool:
+    """An infinity that no gradient brought may be meant, as a CRF's forbidden transitions are."""
+    value = non_finite_in(parameter)
+    return value is not None and (math.isnan(value) or non_finite_in(parameter.grad) is not None)
