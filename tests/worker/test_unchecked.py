@@ -116,6 +116,7 @@ def test_after_a_crash_no_function_is_said_never_to_have_run(bench):
 
 
 def test_what_a_shortened_loop_skipped(bench):
+    bench.configure(sweep_time=0)
     report = bench.trace("""
         model = nn.Linear(2, 1)
         for (batch,) in DataLoader(TensorDataset(torch.ones(2_000_000, 2)), batch_size=4):

@@ -13,7 +13,7 @@ from tensorsight import __version__
 from tensorsight.cli.formats import FORMATS
 from tensorsight.core.settings import DEVICES, GUARDS, did_you_mean
 
-_SETTING_FLAGS = ("select", "ignore", "python", "device", "timeout", "guard")
+_SETTING_FLAGS = ("select", "ignore", "python", "device", "timeout", "sweep_time", "guard")
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -34,7 +34,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 def overrides(options: argparse.Namespace) -> dict[str, Any]:
     """The flags that were given, keyed like `[tool.tensorsight]`."""
     given = {name: getattr(options, name, None) for name in _SETTING_FLAGS}
-    return {name: value for name, value in given.items() if value is not None}
+    return {name.replace("_", "-"): value for name, value in given.items() if value is not None}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -69,6 +69,12 @@ def _parser() -> argparse.ArgumentParser:
     trace.add_argument("--guard", choices=GUARDS, help="what holds the trace (default: auto)")
     trace.add_argument("--call", metavar="EXPR", help="how to call NAME: 'Net(8)(torch.randn(2, 8))'")
     trace.add_argument("--timeout", type=_seconds, metavar="SECONDS", help="stop the trace after this long")
+    trace.add_argument(
+        "--sweep-time",
+        type=partial(_seconds, may_be_zero=True),
+        metavar="SECONDS",
+        help="how long to read the samples that the trace skipped; 0 turns that off",
+    )
     trace.add_argument("--show", action="store_true", help="print the source with each assignment's facts")
 
     rules = command("rules", "list the rules, or explain one")
@@ -106,13 +112,13 @@ def _target(text: str) -> tuple[str, str | None]:
     return os.path.abspath(path), name or None
 
 
-def _seconds(text: str) -> float:
+def _seconds(text: str, may_be_zero: bool = False) -> float:
     try:
         seconds = float(text)
     except ValueError:
         seconds = math.nan
-    if not 0 < seconds < math.inf:
-        raise argparse.ArgumentTypeError(f"expected a number above 0, not {text!r}")
+    if not (0 < seconds < math.inf or (may_be_zero and seconds == 0)):
+        raise argparse.ArgumentTypeError(f"expected {'0 or ' * may_be_zero}a number above 0, not {text!r}")
     return seconds
 
 

@@ -54,6 +54,9 @@ class Settings:
         0, _AMOUNT, "Megabytes of each GPU that a trace may use. 0 is no limit."
     )
     timeout: float = _setting(60, _POSITIVE, "Seconds after which a trace stops.")
+    sweep_time: float = _setting(
+        5, _AMOUNT, "Seconds for reading the samples that a trace skipped. 0 turns that off."
+    )
     memory_limit: float = _setting(
         8192, _POSITIVE, "Megabytes of memory that all of a trace's processes may use."
     )

@@ -9,6 +9,7 @@ from tensorsight.core.cell_order import CellOrder
 from tensorsight.core.endings import CannotStart, Completed, Ending, InternalError, NotStarted
 from tensorsight.core.evidence import Evidence
 from tensorsight.core.source import FilePath, Source, Span
+from tensorsight.core.sweeps import OddSample, Sweep
 
 PROTOCOL = 3
 
@@ -77,6 +78,10 @@ class TraceRequest:
     finds_births: bool = False
     # Whether features go on working after a complete run's trace is handed in.
     follows_up: bool = True
+    # Seconds that they may spend on the samples that shortened loops skipped.
+    sweep_time: float = 0
+    # An earlier run's sweep found it, and this run puts its batch in early.
+    planted: OddSample | None = None
     # Keep a log of what was patched, assumed, cut and refused.
     debug: bool = False
 
@@ -130,6 +135,8 @@ class Trace:
     # Of the longest data set that a DataLoader read. A sample that is loaded twice counts twice.
     dataset_length: int = 0
     samples_loaded: int = 0
+    # What was read of the rest after the run.
+    sweep: Sweep | None = None
     # Tensorsight's own errors that the run outlived.
     internal_errors: list[InternalError] = field(default_factory=list)
     # Where a call that was searched for came from, if any of it is a guess.

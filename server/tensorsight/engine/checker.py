@@ -143,7 +143,10 @@ class Checker:
         lost = {crash.rule for crash in self.crashes}
         for path, found in by_file.items():
             settings = self.projects.of(path).settings
-            traced = any(trace.status == "complete" and trace.call is None for trace in traces)
+            # A comment may be there for a sample that a shortened loop skipped.
+            traced = any(
+                trace.status == "complete" and not (trace.call or trace.has_cuts) for trace in traces
+            )
 
             def is_conclusive(
                 name: str, settings: Settings = settings, final: bool = traced, asked: bool = path in own

@@ -207,6 +207,7 @@ class Engine:
         command: str | None = None,
         on_output: Callable[[str], None] | None = None,
         on_early: Callable[[TraceReport], None] | None = None,
+        on_progress: Callable[[str], None] | None = None,
         on_findings: Callable[[TraceReport], None] | None = None,
         cancel: threading.Event | None = None,
         verify: bool = True,
@@ -214,7 +215,7 @@ class Engine:
         """Run a script, one class or function, or a command: its text, or its name in the settings.
 
         A command runs in `path` if that is a folder. `on_early` is called if the run is followed up, as
-        that begins, and `on_findings` before fixes are verified.
+        that begins, `on_progress` during the sweep of the data, and `on_findings` before fixes are verified.
         """
         checker = self._checker.over(self._workspace.frozen()).afresh()
         crashes, unverified, known_crashes = checker.crashes, None, 0
@@ -250,6 +251,7 @@ class Engine:
         tracer = Tracer(
             self._worker(path, python), checker, project, cancel or threading.Event(), verify, earlier, words
         )
+        tracer.on_progress = on_progress
         if on_early:
             tracer.on_early = lambda report: on_early(publish(report))
         try:

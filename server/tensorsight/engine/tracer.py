@@ -8,6 +8,8 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 
 from tensorsight.core import endings
 from tensorsight.core.commands import Command, split_variables
@@ -16,10 +18,12 @@ from tensorsight.core.files import MAX_CONFIG_BYTES, UnreadableSource, is_config
 from tensorsight.core.findings import Finding
 from tensorsight.core.settings import did_you_mean
 from tensorsight.core.source import Source
+from tensorsight.core.sweeps import OddSample, Sweep
 from tensorsight.core.trace import Trace, TraceRequest
 from tensorsight.engine.checker import Checker
 from tensorsight.engine.dimensions import Dimensions
 from tensorsight.engine.notebooks import in_cell_order
+from tensorsight.engine.odd_samples import confirmed
 from tensorsight.engine.projects import Project
 from tensorsight.engine.results import EarlierCall, TraceReport, place
 from tensorsight.engine.stop_reasons import reason_for
@@ -27,6 +31,7 @@ from tensorsight.engine.verification.verifier import Outcome, Verifier
 from tensorsight.static.workspace import Workspace
 from tensorsight.tracing import targets
 from tensorsight.tracing.client import WorkerClient
+from tensorsight.tracing.following import Following
 
 # A fix gets several times as long as the first run to show that it works, and at least this.
 _SHORTEST_RETRACE_SECONDS = 10
@@ -47,6 +52,8 @@ class Tracer:
     command: Command = ()
     # Gets the run's findings while the worker follows the run up.
     on_early: Callable[[TraceReport], None] | None = None
+    # Gets a few words on how far the sweep of the data is.
+    on_progress: Callable[[str], None] | None = None
     # Whether `auto` has found that the kernel's sandbox cannot hold this program's files.
     _beyond_sandbox: bool = False
 
@@ -71,30 +78,51 @@ class Tracer:
         self.worker.start()
         with suppress(UnreadableSource):
             self.checker.checked(path)
-        request, outcome = in_cell_order(request, workspace, self._traced, on_output)
-        while (fuller := _without_shortcut(request, outcome.trace)) and not self.cancel.is_set():
-            retried = self._outcome(fuller, workspace, None)
-            has_births = any(item.births for item in retried.trace.evidence.non_finite)
-            if isinstance(retried.trace.ending, endings.TimeLimit | endings.OutOfMemory) and not has_births:
-                break
-            request, outcome = fuller, retried
+        request, outcome = self._in_full(*in_cell_order(request, workspace, self._traced, on_output))
         trace = outcome.trace
         # The traces that verify fixes would repeat the debug log many times over.
         request = replace(request, first_timeout=request.timeout, debug=False)
         request = replace(request, loops=tuple(trace.loops), loading_cuts=tuple(trace.loading_cuts))
-        request = replace(request, follows_up=trace.is_followed_up)
-        report = _report(path, name, outcome)
+        request = replace(request, follows_up=trace.is_followed_up, sweep_time=0)
+        samples = list(confirmed(outcome, partial(self._with_sample, request)))
+        swept = [item.named(item.finding) for item in samples]
+        report = _with(_report(path, name, outcome), outcome.findings, swept)
         on_findings(report)
         if not self.verify or trace.status == "failed":
             return report
         limit = min(request.timeout, max(_SHORTEST_RETRACE_SECONDS, 3 * trace.seconds))
 
-        def retrace(changes: dict[str, Source]) -> Outcome | None:
-            after = self._outcome(replace(request, timeout=limit), workspace.frozen(changes), None)
+        def retrace(repeated: TraceRequest, changes: dict[str, Source]) -> Outcome | None:
+            after = self._outcome(replace(repeated, timeout=limit), workspace.frozen(changes), None)
             return None if self.cancel.is_set() else after
 
-        findings = Verifier(outcome, retrace).verified()
-        return replace(report, findings=tuple(sorted(findings, key=lambda finding: finding.span)))
+        findings = Verifier(outcome, partial(retrace, request)).verified()
+        swept = [
+            item.named(Verifier(item.for_verifying(), partial(retrace, item.request)).verified(0)[0])
+            for item in samples
+        ]
+        return _with(report, findings, swept)
+
+    def _in_full(self, request: TraceRequest, outcome: Outcome) -> tuple[TraceRequest, Outcome]:
+        while (fuller := _without_shortcut(request, outcome.trace)) and not self.cancel.is_set():
+            retried = self._outcome(fuller, outcome.workspace, None)
+            has_births = any(item.births for item in retried.trace.evidence.non_finite)
+            if isinstance(retried.trace.ending, endings.TimeLimit | endings.OutOfMemory) and not has_births:
+                break
+            retried.trace.sweep = retried.trace.sweep or outcome.trace.sweep
+            request, outcome = fuller, retried
+        return request, outcome
+
+    def _with_sample(self, request: TraceRequest, odd: OddSample) -> tuple[TraceRequest, Outcome] | None:
+        if self.cancel.is_set():
+            return None
+        if self.on_progress:
+            self.on_progress(f"running {odd.name}")
+        request = replace(request, planted=odd, follows_up=False)
+        outcome = self._outcome(request, self.checker.workspace, None)
+        if outcome.trace.evidence.non_finite:
+            request, outcome = self._in_full(request, outcome)
+        return None if self.cancel.is_set() else (request, outcome)
 
     def _traced(
         self, request: TraceRequest, on_output: Callable[[str], None] | None
@@ -199,6 +227,7 @@ class Tracer:
             gpu=settings.gpu,
             gpu_memory_limit=settings.gpu_memory_limit,
             timeout=settings.timeout,
+            sweep_time=settings.sweep_time,
             memory_limit=settings.memory_limit,
             allow_network=settings.allow_network,
             debug=logging.getLogger(__name__).isEnabledFor(logging.DEBUG),
@@ -208,15 +237,15 @@ class Tracer:
         self,
         request: TraceRequest,
         on_output: Callable[[str], None] | None,
-        on_early: Callable[[Trace], None] | None,
+        following: Following,
     ) -> Trace:
         guard = "python" if self._beyond_sandbox else request.guard
-        trace = self.worker.trace(replace(request, guard=guard), on_output, self.cancel, on_early)
+        trace = self.worker.trace(replace(request, guard=guard), on_output, self.cancel, following)
         ending = trace.ending.ending if isinstance(trace.ending, endings.NotStarted) else trace.ending
         if guard != "auto" or not isinstance(ending, endings.BeyondSandbox):
             return trace
         self._beyond_sandbox = True
-        retried = self._guarded(request, on_output, on_early)
+        retried = self._guarded(request, on_output, following)
         return trace if isinstance(retried.ending, endings.CannotStart) else retried
 
     def _outcome(
@@ -236,8 +265,13 @@ class Tracer:
             self.on_early(_report(request.path, request.name, early[-1]))
 
         is_awaited = self.on_early and not request.first_timeout
-        trace = self._guarded(replace(request, buffers=own), on_output, publish if is_awaited else None)
+        following = Following(publish if is_awaited else None, self._tell_sweep)
+        trace = self._guarded(replace(request, buffers=own), on_output, following)
         return early[-1] if early and early[-1].trace is trace else self._judged(request, workspace, trace)
+
+    def _tell_sweep(self, sweep: Sweep) -> None:
+        if self.on_progress:
+            self.on_progress(sweep.progress())
 
     def _judged(self, request: TraceRequest, workspace: Workspace, trace: Trace) -> Outcome:
         if request.hollow:
@@ -270,6 +304,10 @@ def _report(path: str, name: str | None, outcome: Outcome) -> TraceReport:
     return TraceReport(path, name, trace, tuple(findings), sources, Dimensions(trace, sources))
 
 
+def _with(report: TraceReport, *findings: list[Finding]) -> TraceReport:
+    return replace(report, findings=tuple(sorted(chain(*findings), key=lambda finding: finding.span)))
+
+
 def _without_shortcut(request: TraceRequest, trace: Trace) -> TraceRequest | None:
     """A run that would show whether a failure is the program's own, or where a NaN is made."""
     cause = trace.ending.cause if isinstance(trace.ending, endings.Inconclusive) else None
@@ -280,7 +318,7 @@ def _without_shortcut(request: TraceRequest, trace: Trace) -> TraceRequest | Non
         return replace(request, keeps_values=True) if trace.seconds_hollow < affordable else None
     if trace.evidence.non_finite and not request.finds_births:
         cuts = replace(request, loops=tuple(trace.loops), loading_cuts=tuple(trace.loading_cuts))
-        return replace(cuts, finds_births=True, first_timeout=request.timeout)
+        return replace(cuts, finds_births=True, first_timeout=request.timeout, sweep_time=0)
     return None
 
 

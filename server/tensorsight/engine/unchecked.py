@@ -81,7 +81,17 @@ def _listed(functions: list[Function]) -> str:
 
 def _samples_skipped(trace: Trace) -> str:
     """Where a loop is cut depends on the machine's speed, so an exact count would vary between runs."""
-    loaded, total = trace.samples_loaded, trace.dataset_length
-    if loaded >= total:
-        return ""
-    return f", with {'most' if 2 * loaded < total else 'some'} of the {total:,} samples"
+    loaded, total, sweep = trace.samples_loaded, trace.dataset_length, trace.sweep
+    if not sweep or not sweep.read:
+        return _share(loaded, total)
+    has_longest = sweep.longest >= total
+    if sweep.is_complete:
+        swept = f" ({'all ' * has_longest}{sweep.read:,} samples were swept without the model)"
+        return swept if has_longest else _share(loaded, total) + swept
+    about = round(sweep.read, min(0, 2 - len(str(sweep.read))))
+    rest = _share(sweep.read, sweep.total) if has_longest else _share(loaded, total)
+    return f"{rest} (about {min(about, sweep.total):,} were swept without the model)"
+
+
+def _share(read: int, total: int) -> str:
+    return f", with {'most' if 2 * read < total else 'some'} of the {total:,} samples" if read < total else ""

@@ -158,6 +158,7 @@ async def _trace(session: Session, path: str, name: str | None, command: str | N
                 command=command,
                 on_output=log_output,
                 on_early=lambda _: session.call_soon(refresh, session),
+                on_progress=lambda message: session.call_soon(tell, message),
                 on_findings=lambda early: session.call_soon(publish_early, early),
                 cancel=cancel,
             )

@@ -21,7 +21,7 @@ from tensorsight.core import codec
 from tensorsight.core.endings import Cancelled, CannotStart, NotStarted
 from tensorsight.core.files import remove_tree
 from tensorsight.core.trace import PROTOCOL, Trace, TraceRequest
-from tensorsight.tracing.outcomes import trace_from
+from tensorsight.tracing.following import Answers, Following
 
 _BOOT = Path(__file__).parents[1] / "worker" / "process" / "boot.py"
 _POLL_SECONDS = 0.05
@@ -29,6 +29,7 @@ _POLL_SECONDS = 0.05
 _FORKS = sys.platform == "linux" and not os.environ.get("TENSORSIGHT_NO_FORK")
 _START_SECONDS = 300
 _OUTPUT_LIMIT = 2**20
+_UNHEARD = Following()
 
 
 class WorkerClient:
@@ -51,24 +52,23 @@ class WorkerClient:
         request: TraceRequest,
         on_output: Callable[[str], None] | None = None,
         cancel: threading.Event | None = None,
-        on_early: Callable[[Trace], None] | None = None,
+        following: Following = _UNHEARD,
     ) -> Trace:
-        """`on_early` gets the trace while the worker follows it up. With no news, that is the result."""
         cancel = cancel or threading.Event()
         with self._tracing:
             if cancel.is_set():
                 return Trace(NotStarted(Cancelled()))
             try:
-                return self._exchange(request, on_output, cancel, on_early)
+                return self._exchange(request, on_output, cancel, following)
             except _Outdated:
-                return self._exchange(request, on_output, cancel, on_early, is_fresh=True)
+                return self._exchange(request, on_output, cancel, following, is_fresh=True)
 
     def _exchange(
         self,
         request: TraceRequest,
         on_output: Callable[[str], None] | None,
         cancel: threading.Event,
-        on_early: Callable[[Trace], None] | None,
+        following: Following,
         is_fresh: bool = False,
     ) -> Trace:
         try:
@@ -77,10 +77,13 @@ class WorkerClient:
             return Trace(
                 CannotStart("worker", self._python, f"cannot start {self._python}: {error.strerror}")
             )
+        answers = Answers(request, following)
         try:
-            return connection.exchange(request, on_output, cancel, on_early)
+            return connection.exchange(request, on_output, cancel, answers)
         except _Lost as lost:
             self.close()
+            if answers.has_trace:
+                return answers.trace()
             if isinstance(lost, _Outdated) and not is_fresh:
                 raise
             return Trace(
@@ -168,13 +171,12 @@ class _Connection:
         request: TraceRequest,
         on_output: Callable[[str], None] | None,
         cancel: threading.Event,
-        on_early: Callable[[Trace], None] | None,
+        answers: Answers,
     ) -> Trace:
         self._on_output, self._output_left = on_output, _OUTPUT_LIMIT
-        limits = {"timeout": request.timeout, "memory_limit": request.memory_limit, "guard": request.guard}
+        limits = {name: getattr(request, name) for name in ("timeout", "sweep_time", "memory_limit", "guard")}
         self._send({"protocol": PROTOCOL, "request": codec.encode(request), **limits})
         cancelled, waited = False, 0.0
-        early: dict[bytes, Trace] = {}
         while True:
             if cancel.is_set() and not cancelled:
                 if self._child is None:
@@ -185,23 +187,23 @@ class _Connection:
                 message = self._inbox.get(timeout=_POLL_SECONDS)
             except queue.Empty:
                 waited += _POLL_SECONDS
-                if waited > _START_SECONDS + 2 * request.timeout:
+                if waited > _START_SECONDS + 2 * request.timeout + request.sweep_time:
                     raise _Lost(f"the worker in {self._python} does not answer") from None
                 continue
             if "fatal" in message:
                 raise _Lost(message["fatal"] or self._last_words())
             if "outdated" in message:
                 raise _Outdated(f"the packages of {self._python} are changing; trace again when that is done")
-            if "ended" not in message:
+            if "swept" in message:
+                answers.take_sweep(message["swept"])
+            elif "ended" not in message:
                 self._child = message.get("started")
-                continue
-            ended, payload = message["ended"], message["payload"]
-            if "goes_on" not in ended:
+            elif "goes_on" in message["ended"]:
+                answers.take_early(message["ended"], message["payload"])
+            else:
                 self._child = None
-                return early.get(payload) or trace_from(request, ended, payload)
-            if on_early:
-                early[payload] = trace_from(request, ended, payload)
-                on_early(early[payload])
+                answers.take(message["ended"], message["payload"])
+                return answers.trace()
 
     def close(self) -> None:
         process = self._process

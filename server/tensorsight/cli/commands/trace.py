@@ -7,19 +7,31 @@ import os
 import shlex
 from contextlib import suppress
 
-from tensorsight.cli import terminal
+from tensorsight.cli import formats, terminal
 from tensorsight.cli.arguments import overrides
 from tensorsight.cli.outcome import ExitStatus, Outcome, Sources, in_order, target_name
+from tensorsight.cli.progress import FollowUpProgress
 from tensorsight.cli.reporting import conclude
 from tensorsight.core.files import UnreadableSource
 from tensorsight.engine.engine import Engine
 from tensorsight.engine.results import TensorView, TraceReport
 
 
+class _Interrupted(Exception):
+    """By Ctrl-C, after the run itself had ended."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
 def run(options: argparse.Namespace) -> ExitStatus:
     engine = Engine(overrides(options), notify=terminal.tell)
     try:
         return conclude(engine, options, lambda: _trace(engine, options))
+    except _Interrupted as interrupted:
+        if not options.diff:
+            terminal.report(formats.render(options.format, interrupted.outcome))
+        return ExitStatus.INTERRUPTED
     finally:
         engine.shutdown()
 
@@ -27,8 +39,10 @@ def run(options: argparse.Namespace) -> ExitStatus:
 def _trace(engine: Engine, options: argparse.Namespace) -> Outcome:
     path, name, command = _target(engine, options)
     output = terminal.ProgramOutput()
+    progress = FollowUpProgress(output)
 
     def announce_fixes(report: TraceReport) -> None:
+        progress.end()
         output.end_line()
         if any(finding.fixes for finding in report.findings):
             terminal.tell("trying fixes ...")
@@ -42,17 +56,24 @@ def _trace(engine: Engine, options: argparse.Namespace) -> Outcome:
             arguments=options.arguments,
             command=command,
             on_output=output.write,
+            on_early=progress.begin,
+            on_progress=progress.tell,
             on_findings=announce_fixes,
+            cancel=progress.cancel,
         )
         shown = _assignments(engine, report) if options.show else {}
     finally:
+        progress.end()
         output.end_line()
     sources = Sources(engine.source, report.sources)
     fixable = tuple(engine.discover(list(report.sources)))
     crashes = tuple(engine.crashes)
-    return Outcome(
+    outcome = Outcome(
         in_order(report.findings), sources, (report,), shown=shown, fixable=fixable, crashes=crashes
     )
+    if progress.cancel.is_set():
+        raise _Interrupted(outcome)
+    return outcome
 
 
 def _target(engine: Engine, options: argparse.Namespace) -> tuple[str, str | None, str | None]:

@@ -47,6 +47,8 @@ def check(context: Context) -> Iterator[Fault]:
     batches = list(DataLoader(samples, batch_size=2))
     ```
     """
+    if any(node.option("has_failed") for node in context.ops([Marker.SWEPT])):
+        return  # `bad-sample` knows which one is odd
     for failure in context.evidence.failures:
         if failure.call and failure.call.op == Marker.COLLATE and failure.call.stack:
             fault = _fault(context, failure, failure.call)

@@ -54,10 +54,14 @@ _LOAD = ast.Load()
 _PASSED_OVER = {dis.opmap[name] for name in ("CACHE", "NOP") if name in dis.opmap}
 
 # Probed code runs as plain code would, until a feature patches these, and again once that is removed.
-vars(builtins).update(dict.fromkeys((PROBE, SAMPLE_PROBE, FOR, COLLECT), lambda value, _marker: value))
-vars(builtins).update(dict.fromkeys((WHILE, AGAIN), lambda _marker: True))
-vars(builtins).update({HOT: frozenset(), HEAT: lambda _gate: False})
-vars(builtins)[REMAINDER] = lambda count, period, *_: operator.mod(count, period)
+IDLE: dict[str, object] = {
+    **dict.fromkeys((PROBE, SAMPLE_PROBE, FOR, COLLECT), lambda value, _marker: value),
+    **dict.fromkeys((WHILE, AGAIN), lambda _marker: True),
+    HOT: frozenset(),
+    HEAT: lambda _gate: False,
+    REMAINDER: lambda count, period, *_: operator.mod(count, period),
+}
+vars(builtins).update(IDLE)
 
 
 class Rewritten(NamedTuple):

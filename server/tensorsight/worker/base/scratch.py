@@ -12,6 +12,8 @@ JOB = "job"
 STOP = "stop"
 # Once this exists, the trace is whole, and may yet be replaced by one that says more.
 FOLLOWING_UP = "following-up"
+# What the sweep of the data has read and found so far.
+SWEPT = "swept"
 _PROCESSES = "processes"
 
 

@@ -26,6 +26,7 @@ from tensorsight.worker import sandbox
 from tensorsight.worker.base.scratch import (
     FOLLOWING_UP,
     STOP,
+    SWEPT,
     has_unfinished_work,
     process_folders,
     processes_begun,
@@ -39,6 +40,8 @@ _POLL_SECONDS = 0.02
 # How long a child gets to hand in what it has recorded, once told to stop.
 _GRACE_SECONDS = 5
 _START_SECONDS = 120
+# A sweep looks at the clock only between batches.
+_SWEEP_GRACE_SECONDS = 3
 # A trace stops before its files leave less than this of the room that there was.
 _SHARE_OF_DISK_LEFT = 0.1
 _NO_FORK = sandbox.Support("it needs a worker that forks")
@@ -127,10 +130,12 @@ class _Supervisor:
             stopped, seconds = self._watch(child, scratch, *limits), time.monotonic() - began
             if not stopped and not child.is_done:
                 self._answer(scratch, {"stopped": None, "status": None, "seconds": seconds, "goes_on": True})
-                self._watch_follow_ups(child, *limits)
+                self._watch_follow_ups(child, scratch, *limits, message["sweep_time"])
             child.kill()
             if not child.is_done:
                 child.wait()
+            if swept := _read(scratch / SWEPT):
+                self._send({"swept": swept.decode()})
             self._answer(scratch, {"stopped": stopped, "status": child.status, "seconds": seconds})
         finally:
             child.close()
@@ -175,10 +180,18 @@ class _Supervisor:
                 child.ask_to_stop()
         return stopped
 
-    def _watch_follow_ups(self, child: Child, timeout: float, memory_limit: float) -> None:
-        deadline = time.monotonic() + timeout
+    def _watch_follow_ups(
+        self, child: Child, scratch: Path, timeout: float, memory_limit: float, sweep_time: float
+    ) -> None:
+        """The sweep comes last, and has a time limit of its own."""
+        deadline, told = time.monotonic() + timeout, b""
+        least_room = _free_bytes(scratch) * _SHARE_OF_DISK_LEFT
         while not child.is_done and "cancel" not in self._next(_POLL_SECONDS):
-            if time.monotonic() > deadline or bytes_used(child.pid, memory_limit) > memory_limit:
+            if (swept := _read(scratch / SWEPT)) != told:
+                deadline = deadline if told else time.monotonic() + sweep_time + _SWEEP_GRACE_SECONDS
+                self._send({"swept": (told := swept).decode()})
+            memory = bytes_used(child.pid, memory_limit) + sandbox.bytes_in_memory(child.pid, scratch)
+            if time.monotonic() > deadline or memory > memory_limit or _free_bytes(scratch) < least_room:
                 break
 
 

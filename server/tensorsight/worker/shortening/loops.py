@@ -100,6 +100,10 @@ class ShortLoops(Feature, Observer):
     def start(self, on_removal: ExitStack) -> None:
         on_removal.enter_context(self._recorder.observed_by(self))
 
+    @property
+    def has_cut_loading(self) -> bool:
+        return bool(self._loading.cuts)
+
     def contribute(self, trace: Trace) -> None:
         trace.loops, trace.loading_cuts = list(self._runs), list(self._loading.cuts)
         trace.seconds_saved = self._seconds_saved + self._loading.seconds_saved
