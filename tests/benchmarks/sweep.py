@@ -1,6 +1,6 @@
 """Compares the sweep of a data set with a plain DataLoader, and its memory at two lengths.
 
-Each figure is a ratio from this run, of the least processor times in three rounds or of resident memory.
+Each figure is a ratio from this run, of the least processor times in five rounds or of resident memory.
 Linux only. The exit status is 1 if a target is missed.
 """
 
@@ -17,21 +17,19 @@ from tensorsight.tracing.client import WorkerClient
 from tests.benchmarks.trace_speed import report
 
 PROGRAM = Path(__file__).parent / "programs" / "data_sets.py"
-LENGTHS = {"table": 128_000, "texts": 32_000, "images": 12_800, "files": 6_400}
-ROUNDS = 3
+LENGTHS = {"table": 96_000, "texts": 24_000, "images": 9_600, "files": 6_400}
+ROUNDS = 5
 
 
-def plain_seconds(python):
-    runs = [(kind, str(length), "plain") for kind, length in LENGTHS.items() for _ in range(ROUNDS)]
-    output = subprocess.check_output([python, PROGRAM, *(word for run in runs for word in run)], text=True)
-    seconds = [json.loads(line)["seconds"] for line in output.splitlines()]
-    return {kind: min(seconds[at * ROUNDS :][:ROUNDS]) for at, kind in enumerate(LENGTHS)}
+def plain(process, kind, length):
+    print(kind, length, file=process.stdin, flush=True)
+    return json.loads(process.stdout.readline())
 
 
 def swept(worker, kind, length):
     """The loop is cut at once, and the sweep has time for all the rest."""
     folder, output = str(PROGRAM.parent), queue.SimpleQueue()
-    arguments = (kind, str(length), "train")
+    arguments = (kind, str(length))
     request = TraceRequest(
         str(PROGRAM), folder, folder, arguments=arguments, device="simulated", loop_budget=0, sweep_time=600
     )
@@ -40,10 +38,13 @@ def swept(worker, kind, length):
     return json.loads(output.get(timeout=10))
 
 
-def measures(python, worker):
-    for kind, plain in plain_seconds(python).items():
-        seconds = min(swept(worker, kind, LENGTHS[kind])["seconds"] for _ in range(ROUNDS))
-        yield report(f"{kind}: speed of the sweep / of the DataLoader", plain / seconds, 0.8, at_least=True)
+def measures(process, worker):
+    for kind, length in LENGTHS.items():
+        # In turns, so that a busy spell of the machine slows both.
+        rounds = [(plain(process, kind, length), swept(worker, kind, length)) for _ in range(ROUNDS)]
+        before, after = (min(item["seconds"] for item in way) for way in zip(*rounds, strict=True))
+        print(f"{kind}: the DataLoader takes {before / length * 1e6:.1f} µs a sample")
+        yield report(f"{kind}: speed of the sweep / of the DataLoader", before / after, 0.8, at_least=True)
     short, long = (swept(worker, "table", length)["memory"] for length in (12_800, 1_280_000))
     yield report("memory after 1,280,000 samples / after 12,800", long / short, 1.02)
 
@@ -54,7 +55,10 @@ def main():
     python = os.path.abspath(parser.parse_args().python)
     worker = WorkerClient(python)
     try:
-        return 0 if all(list(measures(python, worker))) else 1
+        with subprocess.Popen(
+            [python, PROGRAM], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        ) as process:
+            return 0 if all(list(measures(process, worker))) else 1
     finally:
         worker.shut_down()
 

@@ -34,6 +34,7 @@ def test_a_sample_of_another_shape(hurried, loader):
 
 
 def test_the_first_trace_stands_beside_the_finding(hurried):
+    hurried.configure(guard="python")
     report = hurried.trace(program(GREY, after="last = model(x).detach()"))
     assert (report.trace.status, report.count, report.trace.evidence.failures) == ("complete", 1, [])
     assert hurried.facts(report.path, "last")
@@ -81,6 +82,12 @@ def test_shapes_that_differ_only_between_whole_batches_meet_when_shuffled(hurrie
             "float64",
         ),
         (NAN, None, "non-finite-value", "NaN"),
+        (
+            "torch.ones(3, 2), -1.0 if at == 203 else 0.0",
+            "loss = (model(x).mean(1) - (y + 0.5).log()).square().mean()",
+            "non-finite-value",
+            "`log` gives NaN",
+        ),
     ],
 )
 def test_other_rules_explain_a_sample_at_its_cause(hurried, sample, step, rule, words):
@@ -109,7 +116,8 @@ def test_a_loader_that_is_read_after_another_was_cut(hurried):
 @pytest.mark.parametrize(
     "first_pass",
     [
-        "labels = torch.full((400,), -1)\nfor at in DataLoader(range(400), 4):\n    labels.index_fill_(0, at, 0)",
+        "labels = torch.full((400,), -1)\n"
+        "for at in DataLoader(range(400), 4):\n    labels.index_fill_(0, at, 0)",
         "labels, classes = torch.arange(400).eq(203) * 3, 1\n"
         "for y in DataLoader(labels, 4):\n    classes = max(classes, int(y.max()) + 1)",
     ],
@@ -215,8 +223,9 @@ def test_what_does_no_harm_is_quiet(hurried, case):
         program(step="loss = model(x).mean()").replace(
             "for x, y in loader", "x, y = next(iter(loader))\nfor _ in range(400)"
         ),
+        program(loader="Photos(), batch_sampler=[iter([at]) for at in range(400)]"),
     ],
-    ids=["all loaded", "file closed", "a stream", "one batch"],
+    ids=["all loaded", "file closed", "a stream", "one batch", "indices from generators"],
 )
 def test_what_is_not_swept(hurried, code):
     report = hurried.trace(code)

@@ -53,16 +53,18 @@ def confirmed(
 ) -> Iterator[Confirmed]:
     """One that can be neither confirmed nor cleared is left unchecked. `run_with` gives None if cancelled."""
     trace, tries = first.trace, 0
+    # A NaN that the first trace has met would be taken for the sample's.
+    is_spoiled = bool(trace.evidence.non_finite)
     known = {_identity(finding) for finding in first.findings}
     for odd in _by_urgency(trace.sweep.odd if trace.sweep else ()):
         is_about_values = odd.kind == "non-finite"
-        if is_about_values and trace.evidence.non_finite:
-            continue  # the weights are spoiled already
+        if is_about_values and is_spoiled:
+            continue
         can_run = tries < _MOST_TRACES and (trace.has_real_values or not is_about_values)
         tries += can_run
         if can_run and (ran := run_with(odd)):
             request, second = ran
-            if (explanations := _explanations(second, odd)) is not None:
+            if (explanations := _explanations(second, odd, is_spoiled)) is not None:
                 for finding in explanations[:1]:
                     if _identity(finding) not in known:
                         known.add(_identity(finding))
@@ -79,14 +81,14 @@ def _by_urgency(found: tuple[OddSample, ...]) -> list[OddSample]:
     return list(batches.values())
 
 
-def _explanations(second: Outcome, odd: OddSample) -> list[Finding] | None:
+def _explanations(second: Outcome, odd: OddSample, is_spoiled: bool) -> list[Finding] | None:
     """None if the trace shows neither that the sample does harm, nor that it does not."""
     trace = second.trace
     planted = next((node for node in trace.evidence.nodes if node.op == Marker.SWEPT), None)
     if planted is None:
         return None
     findings = [item for item in second.findings if item.severity != "hint" and item.origin == "trace"]
-    if odd.kind in ("non-finite", "range") and trace.evidence.non_finite:
+    if odd.kind in ("non-finite", "range") and trace.evidence.non_finite and not is_spoiled:
         return [item for item in findings if item.rule == _OF_NON_FINITE]
     if planted.option("has_failed") and trace.evidence.failures:
         return [item for item in findings if item.symptom == trace.stopped_at]

@@ -35,7 +35,7 @@ def unchecked(trace: Trace, target: str, sources: Mapping[str, Source]) -> Itera
         yield Unchecked(f"{len(trace.only_imported)} files that were only imported")
     if trace.device == "cpu" and trace.progress:
         yield Unchecked("devices, since it ran on the CPU")
-    if trace.has_cuts:
+    if trace.has_cuts or trace.sweep:
         yield Unchecked(f"the iterations that shortened loops skipped{_samples_skipped(trace)}")
     if trace.approximate:
         yield Unchecked("values, since large tensors were hollow")

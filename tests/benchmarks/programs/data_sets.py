@@ -1,6 +1,7 @@
 """Trains on a data set that says how long it took to read, and how much memory the process then had.
 
-Arguments: the kind of data set, its length, and `plain` to only iterate over its DataLoader.
+Its arguments are the kind of data set and its length. With none, it reads such pairs from stdin, and only
+iterates over each DataLoader.
 """
 
 import json
@@ -83,10 +84,10 @@ class Files(Timed):
         return np.load(f"{self.folder.name}/{at % 100}.npy"), at % 10
 
 
-def main(kind, length, way):
+def main(kind, length, trains):
     dataset = {"table": Table, "texts": Texts, "images": Images, "files": Files}[kind](int(length))
     loader = DataLoader(dataset, batch_size=BATCH)
-    if way == "plain":
+    if not trains:
         for _ in loader:
             pass
         return
@@ -98,5 +99,8 @@ def main(kind, length, way):
 
 
 if __name__ == "__main__":
-    for at in range(1, len(sys.argv), 3):
-        main(*sys.argv[at : at + 3])
+    if sys.argv[1:]:
+        main(*sys.argv[1:], trains=True)
+    else:
+        for line in sys.stdin:
+            main(*line.split(), trains=False)

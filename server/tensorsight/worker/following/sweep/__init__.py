@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -86,11 +86,12 @@ class DataSweep(Feature):
 
     def _sweep(self, uses: list[LoaderUse]) -> bool:
         """The result goes into a file of its own, so what is known so far outlives a crash or a cancel."""
-        with unwatched(self):
+        with unwatched(self, [use.dataset for use in uses]):
             sweep(self.run, uses, self._leave)
         return False
 
     def _leave(self, swept: Sweep) -> None:
         unfinished = self.run.scratch / f"unfinished-{SWEPT}"
-        unfinished.write_text(json.dumps(codec.encode(swept)))
-        os.replace(unfinished, self.run.scratch / SWEPT)
+        with suppress(OSError):  # Windows replaces no file that is being read
+            unfinished.write_text(json.dumps(codec.encode(swept)))
+            os.replace(unfinished, self.run.scratch / SWEPT)

@@ -103,6 +103,6 @@ def _file_of(dataset: Any, index: int) -> str:
     if not any(kind.__name__ == "DatasetFolder" for kind in type(dataset).__mro__):
         return ""
     try:
-        return os.path.relpath(dataset.samples[index][0], dataset.root)
+        return str(os.path.relpath(dataset.samples[index][0], dataset.root))
     except (AttributeError, LookupError, TypeError, ValueError):
         return ""

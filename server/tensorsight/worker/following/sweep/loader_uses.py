@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from contextlib import suppress
 from itertools import count, islice
 from typing import Any
@@ -34,6 +34,8 @@ class LoaderUse:
     def __init__(self, number: int, loader: DataLoader, fetcher: Any, built_at: Stack, cuts: int) -> None:
         self.number, self.built_at, self.cuts_before = number, built_at, cuts
         self.fetcher, self.dataset = copy.copy(fetcher), loader.dataset
+        if not loader.num_workers:  # what stands in for a worker's collating only costs time then
+            self.fetcher.collate_fn = loader.collate_fn
         self.batch_sampler: Any = loader.batch_sampler
         self.has_workers, self.stacks = bool(loader.num_workers), loader.collate_fn is default_collate
         self.is_dropped = False
@@ -42,7 +44,7 @@ class LoaderUse:
         # The most batches that one pass went through, the skipped ones included.
         self.reach = 0
         self.read_at: Stack = ()
-        self.first_batches: list[list[Any]] = []
+        self.first_batches: list[Any] = []
         # The nodes that each field has had, with the number of samples in that batch.
         self.fields: dict[Path, set[tuple[Node, int]]] = defaultdict(set)
 
@@ -53,9 +55,11 @@ class LoaderUse:
     def learn(self, indices: Any, batch: Any, recorder: Recorder) -> None:
         if self.loaded_in_pass == 2:
             self.read_at = recorder.here()
-        if len(self.first_batches) < _BATCHES_KEPT:
-            self.first_batches.append(copy.copy(indices))
+        if not isinstance(indices, Sized):  # a batch sampler may give generators
+            return
         with compat.raw_torch():
+            if len(self.first_batches) < _BATCHES_KEPT:
+                self.first_batches.append(copy.copy(indices))
             for path, tensor in islice(_fields(batch, ()), _MOST_FIELDS):
                 if tracked := recorder.graph.peek(tensor):
                     self.fields[path].add((tracked.node, len(indices)))
@@ -91,10 +95,10 @@ class LoaderUses:
 
     def drawing(self, fetcher: Any) -> LoaderUse | None:
         """Counts the batch that this is about to load."""
-        use, reference = getattr(fetcher, _PASS, (None, None))
-        if use is None or (iterator := reference()) is None:
+        known: tuple[LoaderUse, weakref.ref[Any]] | None = getattr(fetcher, _PASS, None)
+        if known is None or (iterator := known[1]()) is None:
             return None
-        position = compat.batches_taken(iterator)
+        use, position = known[0], compat.batches_taken(iterator)
         use.loaded += 1
         use.loaded_in_pass = use.loaded_in_pass + 1 if position else 1
         use.most_in_pass, use.reach = max(use.most_in_pass, use.loaded_in_pass), max(use.reach, position + 1)

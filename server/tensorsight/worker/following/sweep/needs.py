@@ -19,8 +19,16 @@ _KEEPS_VALUES = (CASTS | COPIES | MOVES | PERMUTES | RESHAPES | {Marker.ALIAS, M
 _KEEPS_VALUES |= family(
     "getitem detach data pad roll flip repeat expand expand_as cat stack split chunk unbind"
 )
+# Where these stop giving finite values.
+_DOMAINS = {
+    **dict.fromkeys(("log", "log2", "log10", "rsqrt"), 0.0),
+    "sqrt": math.nextafter(0, -1),
+    "log1p": -1.0,
+}
 _IGNORED_BY_DEFAULT = -100
 _LONGEST_PATH = 12
+# Up to this many numbers, Python is quicker than an op.
+_FEW = 64
 Users = dict[Node, list[Node]]
 
 
@@ -29,7 +37,7 @@ class Bound(NamedTuple):
 
     below: float
     above: float
-    ignored: int | None = None
+    ignored: float | None = None
 
 
 class Misfit(NamedTuple):
@@ -123,8 +131,11 @@ def dtype_name(tensor: torch.Tensor) -> str:
 
 
 def _out_of_range(tensor: torch.Tensor, path: Path, bounds: tuple[Bound, ...]) -> Iterator[Misfit]:
-    lowest, highest = tensor.aminmax()
-    low, high = lowest.item(), highest.item()
+    if tensor.dim() == 1 and tensor.numel() <= _FEW and not tensor.is_floating_point():
+        labels = tensor.tolist()
+        low, high = min(labels), max(labels)
+    else:
+        low, high = (end.item() for end in tensor.aminmax())
     for bound in bounds:
         least, most = low, high
         if bound.ignored in (low, high) and bound.ignored is not None:
@@ -145,23 +156,23 @@ def _fixed_sizes(shapes: list[tuple[Any, int]], is_stacked: bool) -> Iterator[tu
 
 def _bounds(nodes: list[Node], users: Users) -> Iterator[Bound]:
     """Of the ops that take the field's values as they are, or shifted by a constant."""
-    level = {(node, 0) for node in nodes}
+    level = {(node, 0.0) for node in nodes}
     for _ in range(_LONGEST_PATH):
         following = set()
         for node, shift in level:
             for user in users.get(node, ()):
                 amount, is_first = user.option("1", "other"), user.roles[user.inputs.index(node)][0] == "0"
-                if bound := _bound(user, node):
+                if bound := _bound(user, node, users):
                     ignored = None if bound.ignored is None else bound.ignored - shift
                     yield Bound(bound.below - shift, bound.above - shift, ignored)
                 elif is_first and user.op in _KEEPS_VALUES and user.facts.dtype != "bool":
                     following.add((user, shift))
-                elif is_first and user.op in ("add", "sub") and type(amount) is int:
+                elif is_first and user.op in ("add", "sub") and type(amount) in (int, float):
                     following.add((user, shift + (amount if user.op == "add" else -amount)))
         level = following
 
 
-def _bound(user: Node, node: Node) -> Bound | None:
+def _bound(user: Node, node: Node, users: Users) -> Bound | None:
     first, is_whole = user.operand("0", "input"), "int" in (node.facts.dtype or "")
     is_target = node is user.operand("1", "target")
     if user.op in ("embedding", "embedding_bag") and node is first and is_whole:
@@ -173,6 +184,8 @@ def _bound(user: Node, node: Node) -> Bound | None:
         )
     if user.op == "one_hot" and type(classes := user.option("1", "num_classes")) is int and classes > 0:
         return Bound(-1, classes)
+    if user.op in _DOMAINS and _is_trained_on([user], users):
+        return Bound(_DOMAINS[user.op], math.inf)
     if user.op == "binary_cross_entropy" and is_target:
         return Bound(math.nextafter(0, -1), math.nextafter(1, 2))
     if user.op == "getitem" and node is user.operand("1") and node.facts.dtype == "int64" and first:
