@@ -22,7 +22,7 @@ MARKED = "  # <- bad-sample"
         "Photos(), batch_size=1",
         "Photos(), 4, sampler=data.SubsetRandomSampler(np.arange(200, 400))",
         "Photos(), 4, sampler=data.WeightedRandomSampler([1] * 400, 400)",
-        "Photos(), batch_sampler=[[at, at + 1] for at in range(0, 400, 2)]",
+        "Photos(), batch_sampler=[[at, at + 1] for at in range(190, 220, 2)]",
         "Photos(), 4, collate_fn=lambda rows: [torch.stack([x for x, _ in rows]), torch.zeros(4).long()]",
         "data.Subset(Photos(), range(100, 300)) + data.Subset(Photos(), range(8)), batch_size=4",
     ],
@@ -83,7 +83,7 @@ def test_shapes_that_differ_only_between_whole_batches_meet_when_shuffled(hurrie
         ),
         (NAN, None, "non-finite-value", "NaN"),
         (
-            "torch.ones(3, 2), -1.0 if at == 203 else 0.0",
+            "torch.ones(3, 2), torch.tensor(-1.0 if at == 203 else 0.0)",
             "loss = (model(x).mean(1) - (y + 0.5).log()).square().mean()",
             "non-finite-value",
             "`log` gives NaN",

@@ -129,8 +129,7 @@ class _Supervisor:
             limits = message["timeout"], message["memory_limit"] * 2**20
             stopped, seconds = self._watch(child, scratch, *limits), time.monotonic() - began
             if not stopped and not child.is_done:
-                self._answer(scratch, {"stopped": None, "status": None, "seconds": seconds, "goes_on": True})
-                self._watch_follow_ups(child, scratch, *limits, message["sweep_time"])
+                self._watch_follow_ups(child, scratch, *limits, message["sweep_time"], seconds)
             child.kill()
             if not child.is_done:
                 child.wait()
@@ -143,7 +142,7 @@ class _Supervisor:
         remove_tree(scratch)
         self._launcher.prepare()
 
-    def _answer(self, scratch: Path, ending: dict[str, Any]) -> None:
+    def _answer(self, scratch: Path, ending: dict[str, Any]) -> bytes:
         payload, others = (
             _read(scratch / "trace"),
             [_account(item, "trace") for item in process_folders(scratch)],
@@ -152,6 +151,7 @@ class _Supervisor:
             {"ended": {**ending, **_account(scratch, "log"), "others": others, "bytes": len(payload)}},
             payload,
         )
+        return payload
 
     def _watch(self, child: Child, scratch: Path, timeout: float, memory_limit: float) -> str | None:
         """Wait for the child's trace, and say why it had to be stopped, if it had."""
@@ -181,14 +181,25 @@ class _Supervisor:
         return stopped
 
     def _watch_follow_ups(
-        self, child: Child, scratch: Path, timeout: float, memory_limit: float, sweep_time: float
+        self,
+        child: Child,
+        scratch: Path,
+        timeout: float,
+        memory_limit: float,
+        sweep_time: float,
+        seconds: float,
     ) -> None:
         """The sweep comes last, and has a time limit of its own."""
+        early = {"stopped": None, "status": None, "seconds": seconds, "goes_on": True}
+        first = self._answer(scratch, early)
         deadline, told = time.monotonic() + timeout, b""
         least_room = _free_bytes(scratch) * _SHARE_OF_DISK_LEFT
         while not child.is_done and "cancel" not in self._next(_POLL_SECONDS):
             if (swept := _read(scratch / SWEPT)) != told:
-                deadline = deadline if told else time.monotonic() + sweep_time + _SWEEP_GRACE_SECONDS
+                if not told:
+                    deadline = time.monotonic() + sweep_time + _SWEEP_GRACE_SECONDS
+                    if _read(scratch / "trace") != first:  # the news of earlier work need not wait for it
+                        self._answer(scratch, early)
                 self._send({"swept": (told := swept).decode()})
             memory = bytes_used(child.pid, memory_limit) + sandbox.bytes_in_memory(child.pid, scratch)
             if time.monotonic() > deadline or memory > memory_limit or _free_bytes(scratch) < least_room:
