@@ -118,7 +118,7 @@ def test_a_loader_that_is_read_after_another_was_cut(hurried):
     [
         "labels = torch.full((400,), -1)\n"
         "for at in DataLoader(range(400), 4):\n    labels.index_fill_(0, at, 0)",
-        "labels, classes = torch.arange(400).eq(203) * 3, 1\n"
+        "labels, classes = torch.arange(400).eq(203) * 3, 2\n"
         "for y in DataLoader(labels, 4):\n    classes = max(classes, int(y.max()) + 1)",
     ],
     ids=["fills in labels", "counts classes"],
