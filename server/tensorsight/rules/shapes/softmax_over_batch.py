@@ -2,7 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tensorsight.core.ops import CLASS_LOSSES, PERMUTES, Marker
+from tensorsight.core.evidence import Node
+from tensorsight.core.ops import CLASS_LOSSES, PERMUTES, Marker, family
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries import numbers
@@ -10,6 +11,8 @@ from tensorsight.rules.queries.places import definition_of
 from tensorsight.rules.queries.provenance import KEEPING_VALUES, producer, size_path
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.wording import shape_text
+
+_WEIGHTING = PERMUTES | family("mul matmul mm einsum")
 
 
 @rule("softmax-over-batch", "warning", "both")
@@ -35,23 +38,21 @@ def check(context: Context) -> Iterator[Fault]:
     ```
     """
     for node in context.ops(("softmax", "log_softmax")):
-        shape = node.facts.shape or ()
-        if node.option("dim", "1") != 0 or node.facts.rank != 2 or shape[1] in (1, None) or not node.inputs:
-            continue
-        if producer(node.inputs[0], KEEPING_VALUES - PERMUTES).op != "linear":
-            continue
-        users = {user.op for user in context.users(node)}
-        from_loader = size_path(node, 0)[-1][0].op == Marker.BATCH and not users & {
-            "mul",
-            "matmul",
-            "mm",
-            "einsum",
-            *PERMUTES,
-        }
-        site = definition_of(context, node)
-        if site and (from_loader or users & CLASS_LOSSES):
+        if is_over_samples(context, node) and (site := definition_of(context, node)):
             zeros = [item for item in numbers.size_arguments(site) if numbers.constant_value(item.node) == 0]
             fix = edits.fix("set_keyword", "use `dim=1`", edits.replace(zeros[0], "1")) if zeros else None
-            name = context.name_of(node.inputs[0], node.stack, "the logits")
+            name, shape = context.name_of(node.inputs[0], node.stack, "the logits"), node.facts.shape
             message = f"{node.op} runs over dimension 0 of {name}, {shape_text(shape)}, which is the batch"
             yield Fault(site.span, message, "over the batch", fixes=[fix])
+
+
+def is_over_samples(context: Context, softmax: Node) -> bool:
+    """Whether it normalises a layer's logits for each class, and not for each sample."""
+    shape = softmax.facts.shape or ()
+    if softmax.option("dim", "1") != 0 or softmax.facts.rank != 2 or shape[1] in (1, None):
+        return False
+    if not softmax.inputs or producer(softmax.inputs[0], KEEPING_VALUES - PERMUTES).op != "linear":
+        return False
+    users = {user.op for user in context.users(softmax)}
+    from_loader = size_path(softmax, 0)[-1][0].op == Marker.BATCH and not users & _WEIGHTING
+    return from_loader or bool(users & CLASS_LOSSES)

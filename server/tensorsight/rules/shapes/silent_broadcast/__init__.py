@@ -13,6 +13,7 @@ from tensorsight.rules.queries.names import identifiers
 from tensorsight.rules.queries.provenance import last_placed, layout_path, producer
 from tensorsight.rules.queries.syntax import calls, is_constant, walk
 from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.shapes.silent_broadcast.outer_products import accidental_outer_products, crosses
 from tensorsight.rules.wording import note, shape_text
 
 _ELEMENTWISE = family("abs pow square sqrt float double long int to mul div")
@@ -24,7 +25,8 @@ def check(context: Context) -> Iterator[Fault]:
 
     `[N]` against `[N, 1]` broadcasts to `[N, N]`. The result is still one number, so nothing fails,
     but the model learns the targets' mean. A dimension added on the spot, as in `a[:, None] - b`,
-    counts as intended.
+    counts as intended. A trace also follows any such `[N, N]` to the loss, and reports it unless
+    something on the way treats it as a matrix of pairs.
 
     Bad:
 
@@ -40,20 +42,19 @@ def check(context: Context) -> Iterator[Fault]:
     loss = F.mse_loss(predicted.squeeze(1), torch.randn(8))
     ```
     """
-    for node in context.ops(REGRESSION_LOSSES, ("sub", "eq", "mul", "add")):
+    spread = accidental_outer_products(context) if context.trace else {}
+    for node in dict.fromkeys((*context.ops(REGRESSION_LOSSES, ("sub", "eq")), *spread)):
         operands = node.inputs[:2]
-        if len(operands) < 2 or node.guessed or not _crosses(*(operand.facts for operand in operands)):
+        if len(operands) < 2 or node.guessed or not crosses(*(operand.facts for operand in operands)):
             continue
         sites = [context.expression_for(operand, node.stack) for operand in operands]
-        if node.op not in REGRESSION_LOSSES and not (
-            _is_metric(context, node) or _spreads_a_head(context, node)
-        ):
-            continue
-        if any(site and _adds_dimension(site) for site in sites) and node.op not in REGRESSION_LOSSES:
-            continue
+        if node.op not in REGRESSION_LOSSES and node not in spread:
+            if any(site and _adds_dimension(site) for site in sites) or not _is_metric(context, node):
+                continue
+        words = ("the input", "the target") if node.op in REGRESSION_LOSSES else ("one side", "the other")
         names = [
             context.name_of(operand, node.stack, word)
-            for operand, word in zip(operands, ("the input", "the target"), strict=True)
+            for operand, word in zip(operands, words, strict=True)
         ]
         shapes = [operand.facts.shape or () for operand in operands]
         # Squeezing the longer shape comes first, unless that would undo an `unsqueeze` on the spot.
@@ -68,45 +69,25 @@ def check(context: Context) -> Iterator[Fault]:
             for site, name, own, other in sides
             if site and (method := reshape_call(own, other))
         ]
+        shaped = [
+            note(last_placed(layout_path(item)).stack, f"{name} gets its shape here")
+            for item, name in zip(operands, names, strict=True)
+        ]
+        verb = "compared" if node.op in ("sub", "eq", *REGRESSION_LOSSES) else "combined"
         yield Fault(
             node.stack[0],
             f"{names[0]} is {shape_text(shapes[0])} and {names[1]} is {shape_text(shapes[1])}, "
-            "so each element is compared with all the others",
+            f"so each element is {verb} with all the others",
             "broadcasts",
-            [
-                note(last_placed(layout_path(item)).stack, f"{name} gets its shape here")
-                for item, name in zip(operands, names, strict=True)
-            ],
+            [*shaped, note(spread[node].stack, "all pairs are reduced here") if node in spread else None],
             fixes,
         )
-
-
-def _crosses(first: TensorFacts, second: TensorFacts) -> bool:
-    """Whether two shapes differ by one inner dimension of 1, which sets their batches crosswise."""
-    if not first.rank or not second.rank:
-        return False
-    short, long = sorted((first.shape or (), second.shape or ()), key=len)
-    return len(long) == len(short) + 1 and long[0] != 1 and long[1] == 1 and short == (long[0], *long[2:])
 
 
 def _adds_dimension(site: Site) -> bool:
     indices = [node.slice for node in ast.walk(site.node) if isinstance(node, ast.Subscript)]
     is_indexed = any(is_constant(node, None) for node in walk(*indices)) or "newaxis" in identifiers(*indices)
     return is_indexed or bool(calls(site.node, "unsqueeze", "view", "view_as", "reshape", "reshape_as"))
-
-
-def _spreads_a_head(context: Context, node: Node) -> bool:
-    """The column is a layer's one output for each sample, and only the mean of the square is ever used."""
-    column, row = sorted(node.inputs[:2], key=lambda operand: -(operand.facts.rank or 0))
-    made = producer(column, _ELEMENTWISE | family("sigmoid tanh detach"))
-    if not context.trace or made.op not in ("linear", "gather") or made in row.ancestry():
-        return False
-    # Scores that are set against each other are a ranking.
-    if made.op == "gather" and made.inputs[0] in row.ancestry():
-        return False
-    square = {item for item in context.descendants(node) if item.facts.shape == node.facts.shape}
-    ends = [user for item in (node, *square) for user in context.users(item) if user not in square]
-    return bool(ends) and all(end.facts.shape == () for end in ends)
 
 
 def _is_metric(context: Context, node: Node) -> bool:

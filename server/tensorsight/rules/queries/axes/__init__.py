@@ -1,0 +1,1 @@
+"""Knows which axis is which, through the ops of a graph and whatever their sizes are."""
