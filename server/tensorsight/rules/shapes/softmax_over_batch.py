@@ -7,6 +7,7 @@ from tensorsight.core.ops import CLASS_LOSSES, PERMUTES, Marker, family
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries import numbers
+from tensorsight.rules.queries.axes.families import PASSING
 from tensorsight.rules.queries.places import definition_of
 from tensorsight.rules.queries.provenance import KEEPING_VALUES, producer, size_path
 from tensorsight.rules.rule import Fault, rule
@@ -53,6 +54,8 @@ def is_over_samples(context: Context, softmax: Node) -> bool:
         return False
     if not softmax.inputs or producer(softmax.inputs[0], KEEPING_VALUES - PERMUTES).op != "linear":
         return False
-    users = {user.op for user in context.users(softmax)}
+    direct = context.users(softmax)
+    passed_on = (user for copy in direct if copy.op in PASSING for user in context.users(copy))
+    users = {user.op for user in (*direct, *passed_on)}
     from_loader = size_path(softmax, 0)[-1][0].op == Marker.BATCH and not users & _WEIGHTING
     return from_loader or bool(users & CLASS_LOSSES)

@@ -33,18 +33,12 @@ KEEPING_AXES = (
     | LIKE_FACTORIES
     | family(
         """softmax log_softmax normalize rms_norm prelu glu cumsum flip roll tril triu setitem copy fill
-        expand expand_as broadcast_to repeat tile repeat_interleave narrow split chunk pad interpolate pixel_shuffle
-        pixel_unshuffle"""
+        expand expand_as broadcast_to repeat tile repeat_interleave narrow split chunk pad
+        interpolate pixel_shuffle pixel_unshuffle"""
     )
-    | {
-        f"{kind}_pool{rank}d"
-        for kind in ("max", "avg", "adaptive_max", "adaptive_avg")
-        for rank in (1, 2, 3)
-    }
+    | {f"{kind}_pool{rank}d" for kind in ("max", "avg", "adaptive_max", "adaptive_avg") for rank in (1, 2, 3)}
 )
 SUMS = family("sum mean nansum nanmean")
 NORM_REDUCTIONS = family("norm linalg_norm linalg_vector_norm")
-REDUCTIONS = (
-    SUMS | NORM_REDUCTIONS | family("max min amax amin argmax argmin logsumexp prod std var any all")
-)
+REDUCTIONS = SUMS | NORM_REDUCTIONS | family("max min amax amin argmax argmin logsumexp prod std var any all")
 PRODUCTS = family("matmul mm bmm mv addmm baddbmm einsum")

@@ -7,11 +7,14 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from tensorsight.core.evidence import Node, Stack
-from tensorsight.core.ops import RESHAPES, Marker
+from tensorsight.core.ops import RESHAPES, Marker, family
 from tensorsight.rules.context import Context
-from tensorsight.rules.queries.axes.pieces import Axis, Dimension, Layout, regrouped
+from tensorsight.rules.queries.axes.pieces import Axis, Dimension, Layout, regrouped, size_of
 from tensorsight.rules.queries.axes.wiring import Labels, Wiring, sizes_of, wiring_of
 from tensorsight.rules.queries.provenance import batch_dim
+
+_REPEATING = family("repeat tile repeat_interleave")
+_SLICING = family("getitem narrow chunk split")
 
 
 class Use(NamedTuple):
@@ -84,17 +87,17 @@ class Axes:
         if node.op == Marker.BATCH and dim == batch_dim(node):
             # The inputs and the labels of one loader have the same samples.
             return self._batches.setdefault((node.stack, size), Axis(node, size, is_batch=True)).whole()
-        if node.op in ("repeat", "tile", "repeat_interleave") and node.inputs:
-            return self._repeated(node, dim, size) or Axis(node, size).whole()
-        return Axis(node, size).whole()
+        old = self._resized(node, dim)
+        if node.op in _REPEATING and old and size % size_of(old) == 0:
+            copies = Axis(node, size // size_of(old)).whole()
+            return old + copies if node.op == "repeat_interleave" else copies + old
+        is_slice = node.op in _SLICING and bool(old) and all(piece.axis.is_learned for piece in old)
+        return Axis(node, size, is_learned=is_slice or node.op == Marker.PARAMETER).whole()
 
-    def _repeated(self, node: Node, dim: int, size: int) -> Dimension:
-        source = node.inputs[0]
-        at, old = dim - len(sizes_of(node) or ()), sizes_of(source) or ()
-        if source not in self._layouts or -at > len(old) or size % old[at]:
-            return ()
-        copies, original = Axis(node, size // old[at]).whole(), self._layouts[source][at]
-        return original + copies if node.op == "repeat_interleave" else copies + original
+    def _resized(self, node: Node, dim: int) -> Dimension:
+        """The dimension of the first operand that stands in the same place."""
+        layout = self._layouts.get(node.inputs[0], ()) if self.wiring(node).inputs else ()
+        return layout[dim] if len(layout) == node.facts.rank else ()
 
 
 def axes_of(context: Context) -> Axes:

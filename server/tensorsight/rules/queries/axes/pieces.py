@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorsight.core.evidence import Node
-from tensorsight.core.ops import Marker
 
 
 @dataclass(eq=False, slots=True)
@@ -21,12 +20,10 @@ class Axis:
     origin: Node
     size: int
     mixed: Dimension = ()
+    # The samples that a DataLoader hands out.
     is_batch: bool = False
-
-    @property
-    def is_learned(self) -> bool:
-        """A layer's features, or any other axis of a parameter."""
-        return self.origin.op == Marker.PARAMETER
+    # A layer's features, any other axis of a parameter, or a slice of those.
+    is_learned: bool = False
 
     def whole(self) -> Dimension:
         return (Piece(self, self.size, 1),) if self.size > 1 else ()

@@ -42,7 +42,10 @@ def sizes_of(node: Node) -> tuple[int, ...] | None:
 def wiring_of(node: Node) -> Wiring:
     """It is empty for an op that is not known, or whose shapes are not those that its arguments call for."""
     write, sizes = _WRITERS.get(node.op), sizes_of(node)
-    if write is None or sizes is None or not node.inputs or sizes_of(node.inputs[0]) is None:
+    if write is None or sizes is None or not node.inputs:
+        return Wiring()
+    # A cache begins as an empty tensor, which `cat` passes over.
+    if sizes_of(node.inputs[0]) is None and node.op != "cat":
         return Wiring()
     if (written := write(node)) is None or len(output := tuple(written[1])) != len(sizes):
         return Wiring()

@@ -2,12 +2,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from tensorsight.core.evidence import Node
 from tensorsight.core.ops import COPIES, FACTORIES, Marker
 from tensorsight.core.source import Span
 from tensorsight.core.suspects import WrongSize
 from tensorsight.rules.context import Context, Site
+from tensorsight.rules.queries.axes.identity import axes_of
+from tensorsight.rules.queries.axes.pieces import Dimension
 from tensorsight.rules.queries.failures import failures_of, suspects
 from tensorsight.rules.queries.places import receiver
 from tensorsight.rules.queries.provenance import producer, size_path
@@ -20,6 +23,16 @@ from tensorsight.rules.wording import note, shape_text
 from tensorsight.static.syntax.tree import called_name
 
 _ARBITRARY_ORDER = FACTORIES - {"rand", "randn"} | {Marker.PARAMETER}
+
+
+class _Scramble(NamedTuple):
+    """`node` is one of a line's `runs`. It exchanges whole dimensions into an `order`, or makes a `move`."""
+
+    site: Site
+    runs: list[Node]
+    node: Node
+    order: tuple[int, ...]
+    move: Move | None
 
 
 @rule("reshape-for-permute", "warning", "both")
@@ -49,13 +62,18 @@ def check(context: Context) -> Iterator[Fault]:
     for node in context.ops(("view", "reshape", "view_as", "reshape_as")):
         if node.inputs and (node.facts.rank or 0) > 1:
             runs[node.stack[0]].append(node)
-    blamed = _blamed_for_errors(context)
+    blamed, found = _blamed_for_errors(context), []
     for span, nodes in runs.items():
         site = context.site(span)
         # A library's own reshapes have the place of the call into it.
         written = [node for node in nodes if node.op == called_name(site.node)]
-        if written and blamed.isdisjoint(written) and (fault := _first_fault(context, site, written)):
-            yield fault
+        if written and blamed.isdisjoint(written) and (scramble := _scramble(context, site, written)):
+            found.append(scramble)
+    # Heads that were split in the wrong place are merged from there too, and that is the same fault.
+    mistaken = {held for scramble in found for held, is_new in _taken_for_axes(context, scramble) if is_new}
+    for scramble in found:
+        if not any(held in mistaken and not is_new for held, is_new in _taken_for_axes(context, scramble)):
+            yield _fault(context, scramble)
 
 
 def _blamed_for_errors(context: Context) -> set[Node]:
@@ -67,30 +85,18 @@ def _blamed_for_errors(context: Context) -> set[Node]:
     }
 
 
-def _first_fault(context: Context, site: Site, runs: list[Node]) -> Fault | None:
+def _scramble(context: Context, site: Site, runs: list[Node]) -> _Scramble | None:
     # A mistake is in every run of a line. Sizes that agree in only some do so by chance.
     fullest = max(map(_long_dims, runs))
     is_steady = not context.trace or all(moves_of(context, run) for run in runs if _long_dims(run) == fullest)
     for node in runs:
-        if producer(node.inputs[0], COPIES).op in _ARBITRARY_ORDER or is_skew(context, node):
+        if producer(node.inputs[0], COPIES).op in _ARBITRARY_ORDER:
             continue
-        tensor = context.expression_for(node.inputs[0], node.stack) or _operand(site)
-        name = tensor.quoted() if tensor else "this tensor"
         order = exchange_of(context, site, node) if is_steady else None
-        if order:
-            message = f"`{node.op}` gives {name} its axes in another order, but leaves the values where they were"
-            return Fault(site.span, message, "scrambles the values", fixes=[permuting_fix(site, tensor, order)])
-        if context.trace and (move := meant_move(context, site, node, node is runs[0], is_steady)):
-            return Fault(
-                site.span,
-                f"`{node.op}` leaves the values of {name} in their order, so {_what_is_wrong(node, move)}",
-                "scrambles the values",
-                [
-                    note(move.axis[0].axis.origin.stack, "that axis comes from here"),
-                    move.met and note(move.met.stack, f"dimension {move.dim} is taken for that axis here"),
-                ],
-                [moving_fix(context, site, tensor, node, move)],
-            )
+        is_first = node is runs[0]
+        move = meant_move(context, site, node, is_first, is_steady) if context.trace and not order else None
+        if order or move:
+            return None if is_skew(context, node) else _Scramble(site, runs, node, order or (), move)
     return None
 
 
@@ -98,15 +104,36 @@ def _long_dims(reshape: Node) -> int:
     return sum(size != 1 for node in (reshape, reshape.inputs[0]) for size in node.facts.shape or ())
 
 
+def _taken_for_axes(context: Context, scramble: _Scramble) -> Iterator[tuple[Dimension, bool]]:
+    """What each run has in the place of the axis, and whether the reshape itself made that."""
+    axes = axes_of(context)
+    for run in scramble.runs:
+        if scramble.move and scramble.move.dim < len(after := axes.layout(run)):
+            yield after[scramble.move.dim], after[scramble.move.dim] not in axes.layout(run.inputs[0])
+
+
+def _fault(context: Context, scramble: _Scramble) -> Fault:
+    site, _, node, order, move = scramble
+    tensor = context.expression_for(node.inputs[0], node.stack) or _operand(site)
+    name = tensor.quoted() if tensor else "this tensor"
+    if move is None:
+        message = f"`{node.op}` gives {name} its axes in another order, but leaves the values where they were"
+        return Fault(site.span, message, "scrambles the values", fixes=[permuting_fix(site, tensor, order)])
+    before, after = node.inputs[0].facts.shape, node.facts.shape or ()
+    axis = (move.name and move.name.quoted("")) or f"the axis of size {after[move.dim]}"
+    return Fault(
+        site.span,
+        f"`{node.op}` cannot move an axis: {axis} is in dimension {move.source_dim} of {name}, "
+        f"{shape_text(before)}, and dimension {move.dim} of {shape_text(after)} only has its size",
+        "scrambles the values",
+        [
+            note(move.axis[0].axis.origin.stack, "that axis comes from here"),
+            note(move.met.stack if move.met else None, f"dimension {move.dim} is taken for that axis here"),
+        ],
+        [moving_fix(context, site, tensor, node, move)],
+    )
+
+
 def _operand(site: Site) -> Site | None:
     owner = receiver(site)
     return None if owner is None or site.file.qualified(owner.node) == "torch" else owner
-
-
-def _what_is_wrong(node: Node, move: Move) -> str:
-    before, after = node.inputs[0].facts.shape, node.facts.shape or ()
-    axis = move.name.quoted("") if move.name else ""
-    return (
-        f"dimension {move.dim} of {shape_text(after)} is not {axis or f'the axis of {after[move.dim]}'}, "
-        f"which is in dimension {move.source_dim} of {shape_text(before)}"
-    )

@@ -40,7 +40,8 @@ def _by_sizes(site: Site, node: Node) -> tuple[int, ...] | None:
     # `[T, 64, 512].view(T, B * heads, -1)` has the same sizes only by chance.
     written = sizes_written(site, node)
     moved = [size for size, first, second in zip(written, old, new, strict=False) if first != second]
-    return None if _is_regrouping(old, new) and (not written or any(map(is_computed, moved))) else order
+    is_open = not written or any(map(is_computed, moved))
+    return None if is_open and (len(order) == 2 or _is_regrouping(old, new)) else order
 
 
 def _is_regrouping(old: Shape, new: Shape) -> bool:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from tensorsight.core.evidence import Node
-from tensorsight.core.ops import COPIES, PERMUTES, RESHAPES, family
+from tensorsight.core.ops import COPIES, LIKE_FACTORIES, NEW_FACTORIES, PERMUTES, RESHAPES, family
 from tensorsight.rules.context import Context
 from tensorsight.rules.queries.axes.following import follow
 from tensorsight.rules.queries.axes.identity import axes_of
+from tensorsight.rules.queries.axes.wiring import sizes_of
 from tensorsight.rules.queries.provenance import producer
 
 _SLICING = family("getitem narrow")
+_READING_NO_VALUES = LIKE_FACTORIES | NEW_FACTORIES
 _REORDERING = PERMUTES | COPIES
 
 
@@ -18,19 +20,23 @@ def is_skew(context: Context, reshape: Node) -> bool:
 
     Relative positions do so, and so does taking a matrix's diagonal out. This is either of the two reshapes.
     """
-    source, users = producer(reshape.inputs[0], COPIES), context.users(reshape)
-    if source.op in _SLICING and source.inputs and source.inputs[0].op in RESHAPES:
-        if _dropped(source) == [1]:
-            return True
-    # Without padding, a larger slice is one of `q`, `k` and `v`, or a gate.
-    dropped = [_dropped(user) if user.op in _SLICING else [] for user in users]
-    return bool(users) and all(item == [1] or (item and source.op in ("pad", "cat")) for item in dropped)
+    source = producer(reshape.inputs[0], COPIES)
+    users = [user for user in context.users(reshape) if user.op not in _READING_NO_VALUES]
+    if _trims(source) and source.inputs[0].op in RESHAPES:
+        return True
+    is_padded = source.op == "pad"
+    return bool(users) and all(_trims(user) or (is_padded and user.op in _SLICING) for user in users)
 
 
-def _dropped(sliced: Node) -> list[int]:
-    old, new = sliced.inputs[0].facts.shape or (), sliced.facts.shape or ()
+def _trims(node: Node) -> bool:
+    """Whether it may drop a few rows. A half or a third is a gate, or one of `q`, `k` and `v`."""
+    if node.op not in _SLICING or not node.inputs:
+        return False
+    old, new = sizes_of(node.inputs[0]), sizes_of(node)
+    if old is None or new is None:
+        return True
     pairs = zip(old, new, strict=True) if len(old) == len(new) else ()
-    return [before - after for before, after in pairs if before and after and before != after]
+    return any(after == before - 1 or after < before < 2 * after for before, after in pairs)
 
 
 def is_shuffle(context: Context, reshape: Node, dim: int) -> bool:

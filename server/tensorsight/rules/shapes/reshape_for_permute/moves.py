@@ -15,7 +15,7 @@ from tensorsight.rules.shapes.reshape_for_permute.idioms import is_shuffle
 
 
 class Move(NamedTuple):
-    """The result's `dim` has the size of an `axis` that lies in the input's `source_dim`, but is not that axis.
+    """The result's `dim` has the size of an `axis` in the input's `source_dim`, but is not that axis.
 
     It `is_plain` if it is one axis or a part of one, and `cuts_rows` if its values follow no axis at all.
     `name` is the argument that stands for the axis, and `met` an op that lines the two up.
@@ -40,7 +40,9 @@ def _moves_of(context: Context, reshape: Node) -> list[Move]:
     before, after = axes.layout(reshape.inputs[0]), axes.layout(reshape)
     pieces = flattened(before)
     # What an earlier reshape has mixed is that one's fault.
-    if size_of(pieces) != size_of(flattened(after)) or any(piece.axis.mixed for item in before for piece in item):
+    if size_of(pieces) != size_of(flattened(after)) or any(
+        piece.axis.mixed for item in before for piece in item
+    ):
         return []
     known = {
         axis: at
@@ -48,7 +50,7 @@ def _moves_of(context: Context, reshape: Node) -> list[Move]:
         for axis in (dimension, *((piece,) for piece in dimension))
         if axis
     }
-    moves = []
+    moves: list[Move] = []
     for dim, held in enumerate(after):
         mixed = held[0].axis.mixed if held else ()
         is_plain = not mixed and (len(held) == 1 or held in before)
@@ -77,31 +79,37 @@ def meant_move(context: Context, site: Site, reshape: Node, is_first: bool, is_s
     for move in moves:
         if met := _meeting(axes, reshape, move):
             return move._replace(met=met)
-    return next((move for move in moves if move.cuts_rows and is_steady), None)
+    # A result that no op takes may be there to show what `view` does.
+    return next((move for move in moves if move.cuts_rows and is_steady and context.users(reshape)), None)
 
 
 def _is_named(context: Context, reshape: Node, move: Move, written: list[Site]) -> bool:
     after = axes_of(context).layout(reshape)
+    held = after[move.dim]
+    # `logits.view(-1, classes)` may happen to cut a row of pixels into pieces of that length.
+    cuts_data = not held[0].is_whole and move.axis[0].axis.is_learned and _are_unlike(held, move.axis)
 
     def names(size: Site) -> bool:
         if (read := axis_read(context, size)) is not None:
             return read == move.axis
-        # One variable may well size two axes, so this tells nothing about a plain one.
-        return not (move.is_plain or reshape.guessed) and sized_by(context, size, move.axis)
+        # One variable may well size two axes, so this tells nothing about any other plain one.
+        return (cuts_data or not move.is_plain) and sized_by(context, size, move.axis)
 
     if not names(written[move.dim]):
         return False
-    homes = [dim for dim, held in enumerate(after) if holds(held, move.axis)]
+    homes = [dim for dim, item in enumerate(after) if holds(item, move.axis)]
     if any(names(written[dim].to(part)) for dim in homes for part in ast.walk(written[dim].node)):
         return False
-    if not move.is_plain:
+    if cuts_data or not move.is_plain:
         return True
     # Two axes of one size may be interchangeable, as the sides of a square image are.
-    held = after[move.dim]
-    if any(axis_read(context, size) == held for dim, size in enumerate(written) if dim in homes):
+    if any(axis_read(context, written[dim]) == held for dim in homes):
         return _are_unlike(held, move.axis)
-    is_spelled_out = all(after[dim] == move.axis and not is_computed(written[dim]) for dim in homes)
-    return _is_head(held, move.axis) and (is_spelled_out or all(move.dim < dim for dim in homes))
+    is_spelled_out = not any(is_computed(written[dim]) for dim in homes)
+    if is_spelled_out and any(after[dim][0].axis is held[0].axis is not move.axis[0].axis for dim in homes):
+        return True  # the rest of what it was cut from is merged with the axis
+    is_alone = is_spelled_out and all(after[dim] == move.axis for dim in homes)
+    return _is_head(held, move.axis) and (is_alone or all(move.dim < dim for dim in homes))
 
 
 def _are_unlike(first: Dimension, second: Dimension) -> bool:

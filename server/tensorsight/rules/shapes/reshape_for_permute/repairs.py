@@ -40,7 +40,9 @@ def _before(context: Context, site: Site, tensor: Site | None, reshape: Node, mo
     order = _moved(old, move.source_dim, math.prod(new[: move.dim]))
     if tensor is None or order is None or layout[move.source_dim] != move.axis:
         return None
-    if any(item and item[0].axis.mixed for item in regrouped(tuple(layout[at] for at in order), new, reshape)):
+    if any(
+        item and item[0].axis.mixed for item in regrouped(tuple(layout[at] for at in order), new, reshape)
+    ):
         return None
     call = reorder_call(order)
     copying = edits.rename(site, reshape.op.replace("view", "reshape")) if "view" in reshape.op else []

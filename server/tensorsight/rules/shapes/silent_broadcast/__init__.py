@@ -4,13 +4,12 @@ import ast
 from collections.abc import Iterator
 
 from tensorsight.core.evidence import Node
-from tensorsight.core.facts import TensorFacts
 from tensorsight.core.ops import REGRESSION_LOSSES, Marker, family
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.layouts import reshape_call
 from tensorsight.rules.queries.names import identifiers
-from tensorsight.rules.queries.provenance import last_placed, layout_path, producer
+from tensorsight.rules.queries.provenance import last_placed, layout_path
 from tensorsight.rules.queries.syntax import calls, is_constant, walk
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.shapes.silent_broadcast.outer_products import accidental_outer_products, crosses
@@ -53,8 +52,7 @@ def check(context: Context) -> Iterator[Fault]:
                 continue
         words = ("the input", "the target") if node.op in REGRESSION_LOSSES else ("one side", "the other")
         names = [
-            context.name_of(operand, node.stack, word)
-            for operand, word in zip(operands, words, strict=True)
+            context.name_of(operand, node.stack, word) for operand, word in zip(operands, words, strict=True)
         ]
         shapes = [operand.facts.shape or () for operand in operands]
         # Squeezing the longer shape comes first, unless that would undo an `unsqueeze` on the spot.

@@ -19,7 +19,9 @@ _ELEMENTWISE = families.ELEMENTWISE | families.PASSING
 _CARRYING = _ELEMENTWISE | families.ELEMENTWISE_LOSSES | families.REDUCTIONS | RESHAPES
 # These leave a dimension of 1 that nobody asked for.
 _HEADS = family("linear gather")
-_LEAVING_A_ONE = _HEADS | families.REDUCTIONS | families.PRODUCTS | family("conv1d conv2d conv3d") | {Marker.BATCH}
+_LEAVING_A_ONE = (
+    _HEADS | families.REDUCTIONS | families.PRODUCTS | family("conv1d conv2d conv3d") | {Marker.BATCH}
+)
 
 
 def crosses(first: TensorFacts, second: TensorFacts) -> bool:
@@ -91,9 +93,8 @@ def _sources(node: Node) -> set[Node]:
 
 def _is_loss_for_each_sample(use: Use) -> bool:
     """A loss holds the matrix to a single column or row."""
-    return use.user.op in families.ELEMENTWISE_LOSSES and any(
-        next(use.partners(label), None) for label in use.labels
-    )
+    lined_up = [label for label in use.labels if any(use.partners(label))]
+    return use.user.op in families.ELEMENTWISE_LOSSES and len(lined_up) == 1
 
 
 def _are_the_same_samples(axes: Axes, column: Node, row: Node) -> bool:
