@@ -247,6 +247,8 @@ SOFTMAXES = """
     nn.Linear(8, 6)(x).softmax(-1).mT @ x
     votes = torch.randn(2, 6, 6, 4)
     ((votes * votes.mean(1, keepdim=True)).sum(-1, keepdim=True).softmax(2) * votes).sum(1)
+    agreement = torch.zeros(2, 6, 6) + torch.einsum("bijd,bjd->bij", votes, votes.sum(1))
+    torch.einsum("bij,bijd->bjd", agreement.softmax(2), votes)
     # Keys first, both directions, and both at once.
     v.mT @ (k @ q.mT).softmax(-2)
     both = scores.softmax(-1)

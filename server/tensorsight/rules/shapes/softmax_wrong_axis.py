@@ -130,9 +130,16 @@ def _severity(axes: Axes, softmax: Node, dim: int, summed: int) -> Severity | No
     if layout.count(keys) > 1:
         return "warning"
     # Queries and keys of two origins. Slots are drawn or joined where their inputs are not.
-    if own[0].axis.origin.op != keys[0].axis.origin.op:
+    if own[0].axis.origin.op != keys[0].axis.origin.op or not _pairs_two_axes(axes, scores):
         return None
     return "warning" if size_of(own) == size_of(keys) and not softmax.guessed else "hint"
+
+
+def _pairs_two_axes(axes: Axes, product: Node) -> bool:
+    """Each operand brings an axis of its own. In routing by agreement, the votes have both."""
+    wiring = axes.wiring(product)
+    holders = (list(wiring.holders(label)) for label in wiring.output)
+    return len({held[0][0] for held in holders if len(held) == 1}) > 1
 
 
 def _is_learned(dimension: Dimension) -> bool:

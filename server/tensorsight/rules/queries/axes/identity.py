@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tensorsight.core.evidence import Node, Stack
 from tensorsight.core.ops import RESHAPES, Marker, family
 from tensorsight.rules.context import Context
+from tensorsight.rules.queries.axes.families import ELEMENTWISE
 from tensorsight.rules.queries.axes.pieces import Axis, Dimension, Layout, regrouped, size_of
 from tensorsight.rules.queries.axes.wiring import Labels, Wiring, sizes_of, wiring_of
 from tensorsight.rules.queries.provenance import batch_dim
@@ -76,10 +77,12 @@ class Axes:
             # `view(torch.uint8)` changes the number of elements.
             if math.prod(sizes_of(node.inputs[0]) or ()) == math.prod(sizes):
                 return regrouped(self._layouts[node.inputs[0]], sizes, node)
-        layout = []
+        layout, is_elementwise = [], node.op in ELEMENTWISE
         for dim, size in enumerate(sizes):
-            holders = wiring.holders(wiring.output[dim]) if wiring.output else ()
-            given = _agreed([self._layouts[source][at] for source, at in holders])
+            holders = list(wiring.holders(wiring.output[dim])) if wiring.output else []
+            # What is broadcast is a bias or a mask, and knows less of the axes than the data does.
+            full = [(source, at) for source, at in holders if is_elementwise and source.facts.shape == sizes]
+            given = _agreed([self._layouts[source][at] for source, at in full or holders])
             layout.append(given or self._new(node, dim, size))
         return tuple(layout)
 

@@ -120,10 +120,11 @@ def _fault(context: Context, scramble: _Scramble) -> Fault:
         message = f"`{node.op}` gives {name} its axes in another order, but leaves the values where they were"
         return Fault(site.span, message, "scrambles the values", fixes=[permuting_fix(site, tensor, order)])
     before, after = node.inputs[0].facts.shape, node.facts.shape or ()
+    place = "" if axes_of(context).layout(node.inputs[0])[move.source_dim] == move.axis else "merged into "
     axis = (move.name and move.name.quoted("")) or f"the axis of size {after[move.dim]}"
     return Fault(
         site.span,
-        f"`{node.op}` cannot move an axis: {axis} is in dimension {move.source_dim} of {name}, "
+        f"`{node.op}` cannot move an axis: {axis} is {place}dimension {move.source_dim} of {name}, "
         f"{shape_text(before)}, and dimension {move.dim} of {shape_text(after)} only has its size",
         "scrambles the values",
         [
