@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from tensorsight.core.evidence import Event
@@ -18,7 +19,8 @@ from tensorsight.static.syntax.tree import called_name
 def check(context: Context) -> Iterator[Fault]:
     """Gradients are computed in a loop, and their optimizer never steps.
 
-    The program runs and prints a loss, and the model stays as it was initialised.
+    The program runs and prints a loss, and the model stays as it was initialised. A scheduler's `step()`
+    does not take the place of the optimizer's.
 
     Bad:
 
@@ -69,8 +71,11 @@ def check(context: Context) -> Iterator[Fault]:
             if assigned
             else None
         )
+        if named and (fault := _scheduled_instead(context, number, named)):
+            yield fault
+            continue
         # A step that the source has and this run did not reach may come every hundredth batch.
-        if named is None or _is_stepped(named) or may_have_skipped(context, "step"):
+        if named is None or _is_stepped(named, named.file.tree) or may_have_skipped(context, "step"):
             continue
         # Only a trace sees every use of the gradients.
         if not context.trace and owners(site.file.tree, "grad"):
@@ -85,8 +90,33 @@ def check(context: Context) -> Iterator[Fault]:
         )
 
 
-def _is_stepped(optimizer: Site) -> bool:
-    tree = optimizer.file.tree
+def _scheduled_instead(context: Context, number: int, optimizer: Site) -> Fault | None:
+    """One branch of an `if` steps the optimizer, and the other, which the run took, only its scheduler."""
+    events = [event for event in context.training.of_kind("schedule") if event.optimizer == number]
+    if not context.trace or len(events) < 2 or not events[-1].stack:
+        return None
+    site = context.site(events[-1].stack[0])
+    choice = site.file.parent(site.statement.node)
+    if not isinstance(choice, ast.If):
+        return None
+    taken, other = (choice.body, choice.orelse)[:: 1 if site.statement.node in choice.body else -1]
+    if _steps_in(taken, optimizer) or not _steps_in(other, optimizer):
+        return None
+    change = edits.insert_before(site, f"{optimizer.text}.step()")
+    return Fault(
+        site.span,
+        f"the scheduler steps in place of `{optimizer.text}`, so the gradients change nothing",
+        "sets only the learning rate",
+        [Related(site.to(other[0]).span, "this branch never ran")],
+        [edits.fix("insert_statement", "step the optimizer first", change)],
+    )
+
+
+def _steps_in(block: list[ast.stmt], optimizer: Site) -> bool:
+    return any(_is_stepped(optimizer, statement) for statement in block)
+
+
+def _is_stepped(optimizer: Site, tree: ast.AST) -> bool:
     stepping = (call for call in calls(tree) if has_word([called_name(call)], {"step"}))
     stepped = [*owners(tree, "step"), *(given for call in stepping for given in call.args)]
     return any(same(optimizer.node, item) for item in stepped)

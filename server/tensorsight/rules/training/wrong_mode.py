@@ -3,7 +3,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from tensorsight.core.evidence import Layer, Node
+from tensorsight.core.evidence import EventKind, Layer, Node
 from tensorsight.core.findings import Related
 from tensorsight.core.ops import DROPOUTS, LOSSES, family
 from tensorsight.rules.context import Context, Site
@@ -27,6 +27,7 @@ def check(context: Context) -> Iterator[Fault]:
     In training mode dropout is random and batch norm uses, and updates, the batch's statistics, so
     the measured quality is wrong. After `eval()`, training without `train()` has neither. Dropout
     that is turned back on for sampling, and outputs that feed another model's loss, are left alone.
+    A model that is loaded and never trained is in training mode too, until it is told otherwise.
 
     Bad:
 
@@ -65,10 +66,13 @@ def check(context: Context) -> Iterator[Fault]:
     for node in sensitive:
         assert node.layer
         model, mode = node.layer.lineage()[-1], node.option("training")
-        if model in tuned or node.layer not in trained_layers or (model, node.stack[-1], mode) in reported:
+        if model in tuned or (model, node.stack[-1], mode) in reported:
             continue
         fault = None
-        if mode is True and not node.grad_enabled and _is_evaluation(context, node):
+        if node.layer not in trained_layers:
+            if mode is True and model in context.once(_only_loaded) and _is_prediction(context, node):
+                fault = _not_evaluating(context, node, model, trains_later=False)
+        elif mode is True and not node.grad_enabled and _is_evaluation(context, node):
             fault = _not_evaluating(context, node, model)
         elif mode is False and node in training.trained and (node.layer, node.stack) in in_training:
             fault = _left_evaluating(context, node, model)
@@ -98,6 +102,25 @@ def _is_evaluation(context: Context, node: Node) -> bool:
     )
 
 
+def _only_loaded(context: Context) -> set[Layer]:
+    """The models that were given weights, and then no mode and no optimizer. Only a trace sees all calls."""
+    training = context.training
+
+    def models(*kinds: EventKind) -> set[Layer]:
+        return {event.layer.lineage()[-1] for event in training.of_kind(*kinds) if event.layer}
+
+    weights = (*training.trained, *(node for item in training.optimizers for node in item.parameters))
+    trained = {node.layer.lineage()[-1] for node in weights if node.layer}
+    return models("load_state_dict") - models("train", "eval") - trained if context.trace else set()
+
+
+def _is_prediction(context: Context, node: Node) -> bool:
+    later = context.descendants(node)
+    if node in context.training.before_loss or any(item.op in _SAMPLING for item in later):
+        return False
+    return any(item.op in _PREDICTIONS and item.facts.dtype == "int64" for item in later)
+
+
 def _model_call(context: Context, node: Node, model: Layer) -> Site | None:
     stacks = (
         event.stack for event in context.training.of_kind("forward") if event.layer is model and event.stack
@@ -107,7 +130,7 @@ def _model_call(context: Context, node: Node, model: Layer) -> Site | None:
     return site if site and isinstance(site.node, ast.Call) else None
 
 
-def _not_evaluating(context: Context, node: Node, model: Layer) -> Fault | None:
+def _not_evaluating(context: Context, node: Node, model: Layer, trains_later: bool = True) -> Fault | None:
     call = _model_call(context, node, model)
     if call is None or node.layer is None:
         return None
@@ -124,7 +147,7 @@ def _not_evaluating(context: Context, node: Node, model: Layer) -> Fault | None:
     returns = any(isinstance(item, ast.Return) for item in ast.walk(block.statement.node))
     switches = [
         edits.insert_before(block, f"{name}.eval()"),
-        [] if returns else edits.insert_after(block, f"{name}.train()"),
+        [] if returns or not trains_later else edits.insert_after(block, f"{name}.train()"),
     ]
     return Fault(
         call.span,
