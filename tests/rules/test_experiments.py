@@ -9,7 +9,8 @@ def trained(model, loss="F.mse_loss(model(x), y)", steps=3):
     return f"""
 {model}
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-for x, y in zip(torch.randn({steps}, 16, 4), torch.randn({steps}, 16, 1)):
+for _ in range({steps}):
+    x, y = torch.randn(16, 4), torch.randn(16, 1)
     optimizer.zero_grad()
     {loss}.backward()
     optimizer.step()
@@ -93,7 +94,9 @@ model = Net()"""
 
 FAULTS = [
     Fault(
-        loaded("(self.layer(x).softmax(dim=0) * x).sum(1)  # <- samples-mixed", "self.layer = nn.Linear(4, 1)"),
+        loaded(
+            "(self.layer(x).softmax(dim=0) * x).sum(1)  # <- samples-mixed", "self.layer = nn.Linear(4, 1)"
+        ),
         "softmax(dim=1)",
         ("dim=0", "dim=1"),
         TRACED,
@@ -105,7 +108,9 @@ FAULTS = [
         TRACED,
     ),
     Fault(
-        loaded("self.layer(x.flatten(1))[0]", "self.layer = nn.GRU(20, 4)  # <- samples-mixed"),
+        loaded("self.layer(x.flatten(1))[0]", "self.layer = nn.GRU(20, 4)  # <- samples-mixed").replace(
+            "size=6", "size=6, shuffle=True"
+        ),
         None,
         ("nn.GRU(20, 4)", "nn.GRUCell(20, 4)"),
         TRACED,
@@ -270,7 +275,8 @@ def test_a_fault_is_found_and_fixed(bench, fault):
     fault.assert_found_and_fixed(bench)
 
 
-@each(FAULTS)
+# Where there is a fix, the fixed program is the near miss.
+@each([fault for fault in FAULTS if fault.fix is None or fault.rule in ("wrong-mode", "missing-step")])
 def test_its_near_miss_is_quiet(bench, fault):
     fault.assert_near_miss_is_quiet(bench)
 
@@ -278,15 +284,27 @@ def test_its_near_miss_is_quiet(bench, fault):
 def test_a_dead_gradient_comes_with_a_try_at_one_batch(bench):
     (finding,) = bench.traced(trained(ZEROS), verify=False)
     assert "`Sequential[0].weight` starts at zero" in finding.message
-    assert "in all 3 traced steps; 100 steps of Adam on 16 samples took the loss only from" in finding.message
+    assert "in all 3 traced steps; 50 steps of Adam on 16 samples took the loss only from" in finding.message
 
 
-def test_a_reduction_with_no_dim_is_a_hint(bench):
-    (finding,) = bench.traced(loaded("self.layer(x / x.norm())  # <- samples-mixed"), verify=False)
+@pytest.mark.parametrize(
+    "parts",
+    [
+        ["self.layer(x / x.norm())  # <- samples-mixed"],
+        ["self.layer(x.flatten(1))[0]", "self.layer = nn.GRU(20, 4)  # <- samples-mixed"],
+    ],
+    ids=["no dim", "a loader in order"],
+)
+def test_mixing_that_may_be_meant_is_a_hint(bench, parts):
+    (finding,) = bench.traced(loaded(*parts), verify=False)
     assert finding.severity == "hint"
 
 
 KNOWN_PATTERNS = {
+    "clipped-logits": trained(
+        SATURATED.replace("# <- dead-gradient", "# <- clipped-logits"),
+        "F.binary_cross_entropy_with_logits(model(x), y.sigmoid())",
+    ),
     "softmax-over-batch": loaded("self.layer(x[:, 0]).softmax(0)  # <- softmax-over-batch"),
     "batch-read-as-time": loaded("self.layer(x)[0]", "self.layer = nn.GRU(4, 4)  # <- batch-read-as-time"),
     "ineffective-mask": decoder(
@@ -297,7 +315,7 @@ KNOWN_PATTERNS = {
 
 @pytest.mark.parametrize("rule", KNOWN_PATTERNS)
 def test_a_fault_that_another_rule_names_gets_one_finding(bench, rule):
-    assert len(bench.traced(KNOWN_PATTERNS[rule])) == 1
+    assert len(bench.traced(KNOWN_PATTERNS[rule], verify=False)) == 1
 
 
 def test_findings_are_published_before_the_experiments_run(bench):
@@ -340,7 +358,7 @@ EXPERTS = """
 class Routed(nn.Module):
     def __init__(self):
         super().__init__()
-        self.experts = nn.ModuleList(nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 1)) for _ in range(4))
+        self.experts = nn.ModuleList(nn.Linear(4, 1) for _ in range(4))
     def forward(self, x):
         gates = F.one_hot((x[:, 0] > 0).long(), 4)
         return sum(gates[:, at, None] * expert(x) for at, expert in enumerate(self.experts))
@@ -359,7 +377,8 @@ class Vae(nn.Module):
 tokens = torch.randint(20, (4, 7))
 """
 MASKED_LM = """
-model = nn.Sequential(nn.Embedding(21, 8), nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), nn.Linear(8, 21))
+layer = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
+model = nn.Sequential(nn.Embedding(21, 8), layer, nn.Linear(8, 21))
 tokens = torch.randint(20, (4, 9))
 hidden = torch.rand(4, 9) < 0.5
 F.cross_entropy(model(tokens.masked_fill(hidden, 20)).mT, tokens.masked_fill(~hidden, -100))
@@ -379,13 +398,33 @@ DESIGNS = {
         "self.layer(x).softmax(-1)", "self.layer = nn.BatchNorm1d(5, track_running_stats=False)"
     ),
     "minibatch deviation": loaded("(self.layer(x) + x.std(0).mean()).softmax(-1)"),
-    "minibatch discrimination": loaded("(self.layer(x)[:, None] - x).abs().sum(-1).neg().exp().sum(1).softmax(-1)"),
+    "minibatch discrimination": loaded(
+        "(self.layer(x)[:, None] - x).abs().sum(-1).neg().exp().sum(1).softmax(-1)"
+    ),
+    "groups of samples": loaded("(x + x.view(2, 3, 5, 4).std(0).repeat(2, 1, 1)).softmax(-1)"),
+    "a model that hides its methods": loaded(
+        "self.layer(x).softmax(-1)", "self.layer, self.parameters, self.children = nn.Linear(4, 4), 1, 2"
+    ).replace(".cuda()", ""),
+    "a model that drops the target's column": """
+        class Table(nn.Linear):
+            def forward(self, rows):
+                return super().forward(rows[:, :3])
+        table = torch.tensor(np.random.rand(16, 4), dtype=torch.float32)
+        F.mse_loss(Table(3, 1)(table), table[:, 3:])
+        """,
+    "an expert that starts at zero, and gets no sample": trained(
+        "model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 1))\n"
+        "for weight in model.parameters(): nn.init.zeros_(weight)",
+        "model(x[:0]).sum()",
+    ),
     "a ranking of the batch": loaded("self.layer(x).sum((1, 2)).softmax(0)"),
     "a fixed batch size": loaded("self.layer(x).view(6, -1).view(-1, 5, 4).view(6, -1)"),
-    "time folded into the batch": loaded("self.layer(x.transpose(0, 1).flatten(0, 1)).view(5, -1, 4).transpose(0, 1)"),
+    "time folded into the batch": loaded(
+        "self.layer(x.transpose(0, 1).flatten(0, 1)).view(5, -1, 4).transpose(0, 1)"
+    ),
     "sampling in eval mode": loaded("(self.layer(x) + torch.randn_like(x) + np.random.rand()).softmax(-1)"),
     "a generator of its own": loaded(
-        "(x + torch.randn(4, generator=self.noise).cuda()).softmax(0) if not self.training else self.layer(x).softmax(0)",
+        "(x + torch.randn(4, generator=self.noise).cuda()).softmax(-1)",
         "self.layer, self.noise = nn.Linear(4, 4), torch.Generator()",
     ),
     "a graph": """

@@ -115,6 +115,9 @@ def _only_loaded(context: Context) -> set[Layer]:
 
 
 def _is_prediction(context: Context, node: Node) -> bool:
+    # A run that stopped early may have been about to train it.
+    if node.grad_enabled and context.trace and context.trace.status != "complete":
+        return False
     later = context.descendants(node)
     if node in context.training.before_loss or any(item.op in _SAMPLING for item in later):
         return False

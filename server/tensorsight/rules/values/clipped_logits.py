@@ -46,6 +46,20 @@ def check(context: Context) -> Iterator[Fault]:
     loss = F.cross_entropy(logits, torch.zeros(8, dtype=torch.long))
     ```
     """
+    for loss, taker, relu, site in clipped(context):
+        is_binary = loss.op.startswith("binary")
+        effect = "no probability is below 0.5" if is_binary else "a class below zero gets no gradient"
+        yield Fault(
+            site.span,
+            f"`{relu.op}` follows the last layer, so the logits cannot be negative, and {effect}",
+            "clips the logits",
+            [note(taker.stack, f"{op_title(taker)} takes them here")],
+            [_removal(context, relu, site, taker)],
+        )
+
+
+def clipped(context: Context) -> Iterator[tuple[Node, Node, Node, Site]]:
+    """Each loss, with the op that takes its logits, their ReLU, and its place."""
     for loss in context.ops(_LOSSES):
         taker, given = loss, loss.operand("0", "input")
         if given and _LOSSES[loss.op] and (made := producer(given, _PASSING)).op == _LOSSES[loss.op]:
@@ -59,15 +73,7 @@ def check(context: Context) -> Iterator[Fault]:
         last = producer(relu.inputs[0], _PASSING | NORMS)
         if last.op not in CONVOLUTIONS | {"linear"} or any(layer.from_library for layer in owners):
             continue
-        is_binary = loss.op.startswith("binary")
-        effect = "no probability is below 0.5" if is_binary else "a class below zero gets no gradient"
-        yield Fault(
-            site.span,
-            f"`{relu.op}` follows the last layer, so the logits cannot be negative, and {effect}",
-            "clips the logits",
-            [note(taker.stack, f"{op_title(taker)} takes them here")],
-            [_removal(context, relu, site, taker)],
-        )
+        yield loss, taker, relu, site
 
 
 def _chosen_at(context: Context, relu: Node) -> Site | None:

@@ -25,23 +25,21 @@ def check(context: Context) -> Iterator[Fault]:
     Bad:
 
     ```python
-    model = nn.Sequential(nn.Conv1d(1, 4, 3, padding=1), nn.Conv1d(4, 1, 1))
-    class Forecaster(nn.Sequential):
+    class Forecaster(nn.Conv1d):
         def forward(self, x):
-            return super().forward(x[:, None]).squeeze(1)
+            return super().forward(F.pad(x[:, None], (1, 1))).squeeze(1)
     series = torch.randn(4, 9)
-    loss = F.mse_loss(Forecaster(model)(series[:, :-1]), series[:, 1:])
+    loss = F.mse_loss(Forecaster(1, 1, 3)(series[:, :-1]), series[:, 1:])
     ```
 
     Good:
 
     ```python
-    model = nn.Sequential(nn.ZeroPad1d((2, 0)), nn.Conv1d(1, 4, 3), nn.Conv1d(4, 1, 1))
-    class Forecaster(nn.Sequential):
+    class Forecaster(nn.Conv1d):
         def forward(self, x):
-            return super().forward(x[:, None]).squeeze(1)
+            return super().forward(F.pad(x[:, None], (2, 0))).squeeze(1)
     series = torch.randn(4, 9)
-    loss = F.mse_loss(Forecaster(model)(series[:, :-1]), series[:, 1:])
+    loss = F.mse_loss(Forecaster(1, 1, 3)(series[:, :-1]), series[:, 1:])
     ```
     """
     for found, leak in results(context.evidence.nodes, Leak):

@@ -4,16 +4,24 @@ import ast
 from collections.abc import Iterator
 
 from tensorsight.core.evidence import Node
-from tensorsight.core.experiments import SEQUENCE_LAYERS, SOFTMAXES, Leak, is_over_everything, results
+from tensorsight.core.experiments import (
+    FUSED_ATTENTION,
+    SEQUENCE_LAYERS,
+    SOFTMAXES,
+    Leak,
+    is_over_everything,
+    results,
+)
 from tensorsight.core.findings import Fix
-from tensorsight.core.ops import RECURRENT
+from tensorsight.core.ops import RECURRENT, Marker
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries import numbers
 from tensorsight.rules.queries.places import definition_of
+from tensorsight.rules.queries.syntax import is_constant
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.wording import note, op_title, shape_text
-from tensorsight.static.syntax.tree import called_name
+from tensorsight.static.syntax.tree import argument, called_name
 
 _STACKS = ("TransformerEncoder", "TransformerDecoder")
 
@@ -53,8 +61,21 @@ def check(context: Context) -> Iterator[Fault]:
             "mixes the samples",
             [note(op.stack, "it runs here"), note(found.stack, "the experiment repeated this call")],
             [_other_axis(site, op) if op.op in SOFTMAXES | {"normalize"} else _batch_first(site, op)],
-            severity="hint" if is_over_everything(op) else None,
+            severity="hint" if is_over_everything(op) or _may_be_one_sequence(context, found) else None,
         )
+
+
+def _may_be_one_sequence(context: Context, found: Node) -> bool:
+    """A loader that does not shuffle may hand out the steps of one series, to a layer with no other batch."""
+    op, given = found.inputs
+    shape = op.inputs[0].facts.shape or ()
+    if op.op not in RECURRENT | FUSED_ATTENTION or (len(shape) > 2 and 1 not in shape[:2]):
+        return False
+    loaders = (node for node in given.since_batch() if node.op == Marker.BATCH and node.stack)
+    built = (context.site(node.stack[0]).node for node in loaders)
+    return not any(
+        isinstance(call, ast.Call) and is_constant(argument(call, 2, "shuffle"), True) for call in built
+    )
 
 
 def _built_at(context: Context, op: Node) -> Site | None:

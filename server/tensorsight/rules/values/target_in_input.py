@@ -5,18 +5,20 @@ from collections.abc import Iterator
 
 from tensorsight.core.evidence import Node
 from tensorsight.core.experiments import RANDOM, SEQUENCE_LAYERS, TargetInInput, results
-from tensorsight.core.facts import Shape
+from tensorsight.core.facts import FLOAT_DTYPES, Shape
 from tensorsight.core.findings import Fix
 from tensorsight.core.ops import RECURRENT, Marker, family
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries.names import has_word
 from tensorsight.rules.queries.positions import path_at_position
-from tensorsight.rules.queries.provenance import KEEPING_VALUES, producer
+from tensorsight.rules.queries.provenance import KEEPING_VALUES, SELECTING
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.wording import note
 
 _CAUSAL_NAMES = family("causal gpt autoregressive")
+_READING = RECURRENT | family("linear conv1d")
+_KEEPING_ALL = (KEEPING_VALUES - SELECTING) | family("dropout batch_norm")
 _TRIANGLES = family("tril triu")
 # Noise, or a code book, stands between an autoencoder's input and its output.
 _BOTTLENECKS = RANDOM | family("argmin argmax gumbel_softmax")
@@ -52,7 +54,7 @@ def check(context: Context) -> Iterator[Fault]:
         loss, given = found.inputs
         if loss.stack and echo.column is None:
             yield from _unshifted(context, loss, given, echo.compared)
-        elif loss.stack and given in loss.inputs[0].ancestry() and not _is_synthetic(given):
+        elif loss.stack and _is_read_whole(given, loss.inputs[0]) and not _is_synthetic(given):
             name = context.name_of(given, found.stack, "the input")
             column = f"column {echo.column}" if given.facts.rank == 2 else f"element {echo.column}"
             yield Fault(
@@ -66,7 +68,13 @@ def check(context: Context) -> Iterator[Fault]:
 
 def _is_synthetic(data: Node) -> bool:
     """A toy task may well be to find one column of random numbers."""
-    return producer(data, KEEPING_VALUES | {"stack", "detach"}).op in RANDOM
+    return any(node.op in RANDOM and node.facts.dtype in FLOAT_DTYPES for node in data.ancestry())
+
+
+def _is_read_whole(data: Node, prediction: Node) -> bool:
+    """A model that is given whole rows may drop or mask the target's column itself."""
+    layers = (node for node in prediction.since_batch() if node.op in _READING and node.inputs)
+    return any(data in node.inputs[0].ancestry(lambda at: at.op in _KEEPING_ALL) for node in layers)
 
 
 def _unshifted(context: Context, loss: Node, embedding: Node, compared: int) -> Iterator[Fault]:

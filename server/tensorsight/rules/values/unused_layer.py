@@ -62,7 +62,7 @@ def check(context: Context) -> Iterator[Fault]:
         if layer in active or not used.isdisjoint(parameter_ids(own)):
             continue
         results = [user for node in own for user in context.users(node) if user.layer is layer and user.stack]
-        if not layer.takes:
+        if not (layer.takes or results):
             message = f"`{layer.path}` is never called, so it gets no gradient"
             yield Fault(layer.stack[0], message, "never called")
         elif results and not any(map(context.users, results)) and not _is_returned(context, results):

@@ -12,6 +12,7 @@ from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries.places import definition_of
 from tensorsight.rules.queries.provenance import producer, size_path
 from tensorsight.rules.rule import Fault, rule
+from tensorsight.rules.values.clipped_logits import clipped
 from tensorsight.rules.values.dead_gradient.zeroing import random_start, zeroed_at
 from tensorsight.rules.wording import note, op_title, shape_text
 
@@ -59,10 +60,12 @@ def check(context: Context) -> Iterator[Fault]:
     for found, death in results(context.evidence.nodes, DeadGradient):
         op, *dead = found.inputs
         zeroed = [node for node, role in zip(found.inputs, found.roles, strict=True) if role == "zeroed"]
-        result = _result(context, dead, death)
         if stuck := _stuck_at_zero(op, zeroed):
-            yield from _zero_weights(context, op, stuck, result)
+            yield from _zero_weights(context, op, stuck, _result(context, "it", dead, death))
         elif (reason := _why_flat(op, death)) and (site := definition_of(context, op)):
+            if any(relu.stack == op.stack and relu.layer is op.layer for _, _, relu, _ in clipped(context)):
+                continue
+            result = _result(context, context.name_of(dead[0], otherwise="a parameter"), dead, death)
             yield Fault(
                 site.span,
                 f"{op_title(op)} {reason}, so {result}",
@@ -85,7 +88,7 @@ def _stuck_at_zero(op: Node, zeroed: list[Node]) -> Node | None:
         return next((node for node in read_by(layer) if node.option("name") != "bias"), None)
     # A zero bias is the rule, and keeps nothing at zero.
     own, matrices = read_by(op), [node for node in zeroed if (node.facts.rank or 0) > 1]
-    earlier = [node for node in matrices if node not in own or len(own) > 1]
+    earlier = [node for node in matrices if node not in own or len(set(own) & set(matrices)) > 1]
     return earlier[0] if own and earlier else None
 
 
@@ -111,7 +114,7 @@ def _why_flat(op: Node, death: DeadGradient) -> str | None:
     dim = op.option("dim", "1") if op.op in SOFTMAXES else {"layer_norm": -1, "cross_entropy": 1}.get(op.op)
     if type(dim) is int and dim < len(shape) and shape[dim] == 1:
         # An axis of the data may be 1 long in this run alone, as a sequence of one token is.
-        is_width = size_path(given, dim % len(shape))[-1][0].parameter_id is not None
+        is_width = any(node.parameter_id is not None for node, _ in size_path(given, dim % len(shape)))
         return f"normalises one value, along axis {dim} of {shape_text(shape)}" if is_width else None
     if op.op not in SATURATING or death.steps < _STEPS_TO_SATURATE or death.share < _MOST:
         return None
@@ -133,8 +136,7 @@ def _is_placeholder(node: Node) -> bool:
     return node.op in _CONSTANTS and node.layer is None
 
 
-def _result(context: Context, dead: list[Node], death: DeadGradient) -> str:
-    first = context.name_of(dead[0], otherwise="a parameter")
+def _result(context: Context, first: str, dead: list[Node], death: DeadGradient) -> str:
     others = f" and {len(dead) - 1} more parameter{'s' * (len(dead) > 2)}" * (len(dead) > 1)
     text = f"{first}{others} got a gradient of zero in all {death.steps} traced steps"
     models = dead[0].layer.lineage() if dead[0].layer else []

@@ -17,15 +17,17 @@ import torch
 from torch import nn
 
 from tensorsight.core.evidence import Node
-from tensorsight.core.experiments import SATURATING, DeadGradient, evidence
+from tensorsight.core.experiments import SATURATING, SOFTMAXES, STEPS, DeadGradient, evidence
 from tensorsight.core.trace import Trace
 from tensorsight.worker.base import compat
 from tensorsight.worker.base.features import Run
+from tensorsight.worker.following.experiments.subjects import weights_of
 from tensorsight.worker.hollow import HollowTensors
 from tensorsight.worker.recording.numerics.reading import is_readable, unobserved
 from tensorsight.worker.recording.recorder import Op, Recorder
 from tensorsight.worker.recording.watchers.backward import graph_below
 
+_FLAT = STEPS | SATURATING | SOFTMAXES | {"layer_norm", "cross_entropy"}
 _WATCHED_PASSES = 3
 _MOST_OPS = 100_000
 # Most gradients show within this many elements that they are not zero.
@@ -74,9 +76,11 @@ class DeadGradients:
             yield evidence(DeadGradient(steps, share), ("op", op), *roles)
 
     def starve(self, module: nn.Module) -> bool:
-        """Whether an op keeps the gradient from most of a model's parameters."""
-        dead = self._suspects.keys() & set().union(*self._ends.values())
-        starved = [id(item) in dead for item in module.parameters()] if dead else []
+        """Whether an op keeps the gradient from most of a model's parameters, and will go on doing so."""
+        stuck = {item.node for item in self._suspects.values() if item.is_zero}
+        ends = (keys for op, keys in self._ends.items() if op.op in _FLAT or not stuck.isdisjoint(op.inputs))
+        dead = self._suspects.keys() & set().union(*ends)
+        starved = [id(item) in dead for item in weights_of(module)] if dead else []
         return any(starved) and 2 * sum(starved) >= len(starved)
 
     def after_step(self, optimizer: torch.optim.Optimizer) -> None:
@@ -143,7 +147,7 @@ class DeadGradients:
 
 
 def _may_be_nonzero(tensor: torch.Tensor | None) -> bool:
-    if tensor is None:
+    if tensor is None or not tensor.numel():  # an expert that got no sample
         return False
     if not is_readable(tensor):
         return True

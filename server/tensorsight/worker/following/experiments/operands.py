@@ -81,7 +81,7 @@ class Operands:
         if target is None or target.numel() > _LARGEST_TARGET:
             return
         if loss.op in CLASS_LOSSES and not target.is_floating_point():
-            target = target.masked_fill(target == loss.option("ignore_index", default=-100), -100)
+            target = target.long().masked_fill(target == loss.option("ignore_index", default=-100), -100)
             for embedding, ids in self._ids:
                 if compared := _same_tokens(ids, target):
                     self.found.append(evidence(TargetInInput(compared), ("loss", loss), ("input", embedding)))

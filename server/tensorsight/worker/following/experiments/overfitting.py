@@ -8,11 +8,11 @@ from tensorsight.core.evidence import Node
 from tensorsight.core.experiments import Overfit, evidence
 from tensorsight.worker.base.calls import tensors_in
 from tensorsight.worker.following.experiments.replays import Replays
-from tensorsight.worker.following.experiments.subjects import Subject
+from tensorsight.worker.following.experiments.subjects import Subject, weights_of
 
 _SAMPLES = 16
-_STEPS = 100
-_RATE = 0.01
+_STEPS = 50
+_RATE = 0.02
 _LONGEST_PASS = 0.002
 
 
@@ -27,7 +27,7 @@ def overfit(subject: Subject, replays: Replays) -> Node | None:
     with replays.of(subject), torch.enable_grad():
         inputs = [item[:samples] if item.shape[:1] == size else item for item in subject.tensors]
         function, target = getattr(torch.nn.functional, loss.node.op), loss.target[:samples]
-        weights = [item for item in subject.module.parameters() if item.requires_grad]
+        weights = [item for item in weights_of(subject.module) if item.requires_grad]
         saved, adam, losses = [item.detach().clone() for item in weights], _Adam(weights), []
         try:
             for _ in range(_STEPS):

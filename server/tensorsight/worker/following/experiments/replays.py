@@ -29,6 +29,7 @@ class Replays:
     @contextmanager
     def of(self, subject: Subject) -> Iterator[None]:
         """An error ends the block and nothing else: the program never made these calls."""
+        modules = list(nn.Module.modules(subject.module))
         with ExitStack() as stack:
             stack.enter_context(suppress(Exception, SystemExit, EndsTrace))
             stack.enter_context(self._recorder.muting())
@@ -39,7 +40,7 @@ class Replays:
             stack.enter_context(warnings.catch_warnings())
             warnings.simplefilter("ignore")
             # `eval()` may be the user's own, and would count as a step of the program.
-            for module in subject.module.modules():
+            for module in modules:
                 stack.callback(vars(module).update, dict(vars(module)))
                 vars(module)["training"] = False
             yield

@@ -46,7 +46,6 @@ class Subject:
     stack: Stack
     tensors: list[torch.Tensor]
     inputs: list[Node]
-    has_gradients: bool
     began: int
     op_count: int = 0
     outputs: list[Node] = field(default_factory=list)
@@ -105,7 +104,7 @@ class Subjects:
         module: nn.Module = call.function
         layer = self._layers.layer_of(module)
         # Torch's own layers do what their graph says.
-        if not compat.can_add_modes() or (layer.from_torch and next(module.children(), None) is None):
+        if not compat.can_add_modes() or (layer.from_torch and not vars(module)["_modules"]):
             return None
         originals: list[torch.Tensor] = []
         with unobserved():
@@ -114,16 +113,17 @@ class Subjects:
             except _NotPlain:
                 return None
             others = (item.module for item in self._kept.values() if item.module is not module)
-            weights = (weight for model in (module, *others) for weight in model.parameters())
-            if not (originals and all(map(is_readable, originals))):
+            weights = (weight for model in (module, *others) for weight in weights_of(model))
+            tracked = list(map(recorder.graph.peek, originals))
+            if not (
+                originals and all(item is not None for item in tracked) and all(map(is_readable, originals))
+            ):
                 return None
             if _bytes(iter(originals)) > _MOST_BYTES_OF_INPUTS or _bytes(weights) > _MOST_BYTES_OF_WEIGHTS:
                 return None
             copies = [tensor.detach().clone() for tensor in originals]
-        inputs = list(map(recorder.node_of, originals))
-        subject = Subject(
-            call, layer, recorder.here(), copies, inputs, torch.is_grad_enabled(), recorder.time
-        )
+        inputs = [item.node for item in tracked if item is not None]
+        subject = Subject(call, layer, recorder.here(), copies, inputs, recorder.time)
         subject.call = subject.given(copies)
         self.latest = self._kept[type(module), layer.stack] = subject
         return subject
@@ -131,6 +131,11 @@ class Subjects:
     def after_call(self, subject: Subject, result: Any) -> None:
         subject.op_count = self._recorder.time - subject.began
         subject.outputs = list(map(self._recorder.node_of, tensors_in(result)))
+
+
+def weights_of(module: nn.Module) -> list[torch.Tensor]:
+    """A model may have an attribute of its own that is called `parameters`."""
+    return list(nn.Module.parameters(module))
 
 
 class _NotPlain(Exception):

@@ -26,13 +26,19 @@ from tensorsight.worker.following.experiments.questions.design import (
     split,
 )
 from tensorsight.worker.following.experiments.subjects import Subject
+
 _SMEARING = (CONVOLUTIONS | RECURRENT) | family("roll flip unfold cumsum interpolate stft")
 
 
 def experiments(subject: Subject) -> Iterator[Experiment]:
     for (at, given), (held, name) in product(enumerate(subject.tensors), _names(subject).items()):
         mask, leading = subject.tensors[held], given.shape[:2]
-        if at == held or given.dim() < 2 or not ("mask" in name or "pad" in name):
+        if (
+            at == held
+            or given.dim() < 2
+            or mask.device != given.device
+            or not ("mask" in name or "pad" in name)
+        ):
             continue
         if mask.shape[:1] + mask.shape[-1:] != leading or mask.numel() != leading.numel():
             continue

@@ -36,7 +36,7 @@ def experiment(subject: Subject) -> Experiment | None:
     square = [at for at, item in enumerate(subject.tensors) if item.shape[:2] == (size, size)]
     if output is None or not all(_is_stacked(subject.inputs[at]) for at in square):
         return None
-    can_blame: Callable[[Node], bool] = _mixes_by_accident
+    can_blame: Callable[[Node], bool] = partial(_mixes_by_accident, size)
     if not _is_loaded(node, size):
         # The rows may be a sequence or a graph, unless each gets one result for all of the second axis.
         shape = subject.outputs[output].facts.shape or ()
@@ -61,14 +61,15 @@ def _is_stacked(node: Node) -> bool:
     return node.op == Marker.BATCH and [(at.op, at.option("1")) for at in node.inputs] == [("stack", 0)]
 
 
-def _mixes_by_accident(node: Node) -> bool:
+def _mixes_by_accident(size: int, node: Node) -> bool:
     """A mean over `dim=0`, batch norm and a product of all pairs mix samples on purpose."""
     shape, before = node.facts.shape or (), node.inputs[0].facts.shape or () if node.inputs else ()
     if node.op in ("view", "reshape"):
-        return shape[:1] != before[:1]
+        # Groups of samples, as for a minibatch deviation, have no axis of the batch's size.
+        return shape[:1] != before[:1] and size in shape[:2]
     if node.op in SOFTMAXES | {"normalize"}:
         # One score for each sample is a ranking, or a weight of the samples.
-        return any(size != 1 for size in shape[1:])
+        return size in shape and any(length != 1 for length in shape[1:])
     return node.op in SEQUENCE_LAYERS | FUSED_ATTENTION or is_over_everything(node)
 
 
