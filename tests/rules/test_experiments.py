@@ -177,6 +177,16 @@ FAULTS = [
         TRACED,
     ),
     Fault(
+        """
+        layer = nn.TransformerEncoderLayer(4, 1, 8)
+        real = torch.arange(5) < torch.tensor([[5], [3]])
+        encoded = layer(torch.randn(5, 2, 4), src_key_padding_mask=real)  # <- padding-leak
+        """,
+        "src_key_padding_mask=~real",
+        ("mask=real", "mask=real.logical_not()"),
+        TRACED,
+    ),
+    Fault(
         encoder("self.attend(x, x, x)[0]  # <- padding-leak"),
         None,
         ("(x, x, x)", "(x, x, x, ~mask)"),
@@ -316,6 +326,19 @@ KNOWN_PATTERNS = {
 @pytest.mark.parametrize("rule", KNOWN_PATTERNS)
 def test_a_fault_that_another_rule_names_gets_one_finding(bench, rule):
     assert len(bench.traced(KNOWN_PATTERNS[rule], verify=False)) == 1
+
+
+def test_a_causal_convolution_that_is_cut_at_the_wrong_end(bench):
+    assert bench.traced(
+        """
+        class Forecaster(nn.Conv1d):
+            def forward(self, x):
+                branch = super().forward(x[:, None])[..., 2:]  # <- future-leak
+                return F.conv1d(x[:, None] + branch.relu(), torch.ones(1, 8, 1)).squeeze(1)
+        series = torch.randn(4, 9)
+        loss = F.mse_loss(Forecaster(1, 8, 3, padding=2)(series[:, :-1]), series[:, 1:])
+        """
+    )
 
 
 def test_findings_are_published_before_the_experiments_run(bench):

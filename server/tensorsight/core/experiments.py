@@ -67,11 +67,10 @@ class Overfit(NamedTuple):
     after: float
 
 
-Result = Leak | TargetInInput | AddedMask | DeadGradient | Overfit
 _Result = TypeVar("_Result", Leak, TargetInInput, AddedMask, DeadGradient, Overfit)
 
 
-def evidence(result: Result, *inputs: tuple[str, Node]) -> Node:
+def evidence(result: _Result, *inputs: tuple[str, Node]) -> Node:
     options = {"result": type(result).__name__, **result._asdict()}
     roles, nodes = tuple(role for role, _ in inputs), tuple(node for _, node in inputs)
     return Node(Marker.EXPERIMENT, TensorFacts(), (), nodes, roles, options)

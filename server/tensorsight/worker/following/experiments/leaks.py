@@ -67,7 +67,9 @@ def _located(subject: Subject, experiment: Experiment, variants: Variants, repla
     plain, own, other = (replays.taped(subject, tensors, experiment.output) for tensors in inputs)
     length = variants.plain[experiment.input].shape[1 - experiment.axis]
     is_mixed = _has_no_sample_axis if question == "samples" else partial(_has_nothing_own, length)
-    step = first_to_mix(plain, own, other, is_mixed, _NOISE[question])
+    # Where a ReLU has zeroed a leaking branch, a residual sum has elements of its own again.
+    through = _PASSING | {"add"} if question == "future" else frozenset()
+    step = first_to_mix(plain, own, other, is_mixed, _NOISE[question], through)
     if step is None or (op := _recorded(subject, step)) is None:
         return None
     if question == "future":

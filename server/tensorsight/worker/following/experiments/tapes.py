@@ -77,9 +77,17 @@ class Reach(NamedTuple):
 
 
 def first_to_mix(
-    plain: Tape, own: Tape, other: Tape, is_mixed: Callable[[Reach], bool], noise: float
+    plain: Tape,
+    own: Tape,
+    other: Tape,
+    is_mixed: Callable[[Reach], bool],
+    noise: float,
+    through: frozenset[str],
 ) -> Step | None:
-    """The earliest op that the output's mixing goes back to, and whose own operands are not mixed."""
+    """The earliest op that the output's mixing goes back to, and whose own operands are not mixed.
+
+    The search also goes `through` these ops where their results are mixed only in part.
+    """
     tapes = plain, own, other
     if len({(tape.end, *(step.op for step in tape.steps)) for tape in tapes}) > 1:
         return None  # the values chose another path
@@ -96,7 +104,10 @@ def first_to_mix(
     pending, firsts = [plain.end] if verdict(plain.end) else [], []
     for at in pending:
         sources = plain.steps[at].sources
-        pending += (source for source in dict.fromkeys(sources) if verdict(source) and source not in pending)
-        if all(verdict(source) is False for source in sources):
+        followed = (
+            item for item in dict.fromkeys(sources) if verdict(item) or plain.steps[item].op in through
+        )
+        pending += [source for source in followed if source not in pending]
+        if verdict(at) and all(verdict(source) is False for source in sources):
             firsts.append(at)
     return plain.steps[min(firsts)] if firsts else None

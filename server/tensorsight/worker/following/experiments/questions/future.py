@@ -51,7 +51,9 @@ def _has_positions(leading: tuple[int, ...], shape: tuple[int | None, ...]) -> b
 
 
 def _reads_positions(node: Node) -> bool:
-    return node.op in _OVER_TIME or is_bidirectional(node)
+    # A convolution that is padded on both sides is causal once the right end is cut off.
+    is_trimming = node.op == "getitem" and node.inputs[0].op == "conv1d"
+    return node.op in _OVER_TIME or is_bidirectional(node) or is_trimming
 
 
 def _is_next_step(given: torch.Tensor, target: torch.Tensor, time: int, less: int) -> bool:

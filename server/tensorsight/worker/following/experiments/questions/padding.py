@@ -31,34 +31,36 @@ _SMEARING = (CONVOLUTIONS | RECURRENT) | family("roll flip unfold cumsum interpo
 
 
 def experiments(subject: Subject) -> Iterator[Experiment]:
-    for (at, given), (held, name) in product(enumerate(subject.tensors), _names(subject).items()):
-        mask, leading = subject.tensors[held], given.shape[:2]
-        if (
-            at == held
-            or given.dim() < 2
-            or mask.device != given.device
-            or not ("mask" in name or "pad" in name)
-        ):
+    masks = [at for at, name in _names(subject).items() if "mask" in name or "pad" in name]
+    for (at, given), held in product(enumerate(subject.tensors), masks):
+        mask = subject.tensors[held]
+        if at in masks or given.dim() < 2 or mask.dim() < 2 or mask.device != given.device:
             continue
-        if mask.shape[:1] + mask.shape[-1:] != leading or mask.numel() != leading.numel():
-            continue
-        mask, output = mask.reshape(leading), first_output(subject, partial(has_rows, leading[0]))
-        if output is None or not _marks_ends(mask) or len(given[0].unique()) < FEWEST_KINDS:
-            continue
-        # With two inputs of one shape, only their padding says which one a mask is for.
-        is_alone = (
-            len(subject.tensors) == 2 or sum(item.shape[:2] == leading for item in subject.tensors) <= 2
-        )
-        filled = _constant_side(given, mask)
-        value = _short_side(mask) if filled is None and is_alone else filled
-        if value is None:
-            continue
-        # Unless it is clearly a padding token, attention that is given no mask may be meant to read it.
-        node, is_clear = subject.inputs[held], filled is not None and not given.is_floating_point()
-        # The longest row too, since a model may cut its inputs to that.
-        rows = [int((mask == value).sum(1).argmin()), _most_padded(mask == value)]
-        vary, can_blame = partial(_vary_padding, at, held, value), partial(_should_mask, node, is_clear)
-        yield Experiment("padding", at, output, 0, rows, vary, can_blame, (("mask", node),))
+        # A padding mask has the samples first, also for an input that has time first.
+        sizes = (mask.shape[0], mask.shape[-1])
+        if mask.numel() == sizes[0] * sizes[1] and given.shape[:2] in (sizes, sizes[::-1]):
+            if found := _experiment(subject, at, held, axis=int(given.shape[:2] != sizes)):
+                yield found
+
+
+def _experiment(subject: Subject, at: int, held: int, axis: int) -> Experiment | None:
+    given = subject.tensors[at].transpose(0, axis)
+    mask = subject.tensors[held].reshape(given.shape[:2])
+    output = first_output(subject, lambda shape: has_rows(len(given), shape[axis:]))
+    if output is None or not _marks_ends(mask) or len(given[:2].unique()) < FEWEST_KINDS:
+        return None
+    # With two inputs of one shape, only their padding says which one a mask is for.
+    is_alone = sum(item.shape[:2] == subject.tensors[at].shape[:2] for item in subject.tensors) <= 2 - axis
+    filled = _constant_side(given, mask)
+    value = _short_side(mask) if filled is None and is_alone else filled
+    if value is None:
+        return None
+    # Unless it is clearly a padding token, attention that is given no mask may be meant to read it.
+    node, is_clear = subject.inputs[held], filled is not None and not given.is_floating_point()
+    # The longest row too, since a model may cut its inputs to that. Along two axes, nothing is cut.
+    rows = range(len(given)) if axis else [int((mask == value).sum(1).argmin()), _most_padded(mask == value)]
+    vary, can_blame = partial(_vary_padding, at, held, value, axis), partial(_should_mask, node, is_clear)
+    return Experiment("padding", at, output, axis, list(rows), vary, can_blame, (("mask", node),))
 
 
 def _should_mask(mask: Node, is_clear: bool, node: Node) -> bool:
@@ -107,8 +109,8 @@ def _most_padded(padding: torch.Tensor) -> int:
     return int(counts.masked_fill(counts > padding.shape[1] - 2, 0).argmax())
 
 
-def _vary_padding(at: int, held: int, value: int, tensors: Tensors) -> Variants | None:
-    padding = tensors[held].reshape(tensors[at].shape[:2]) == value
+def _vary_padding(at: int, held: int, value: int, axis: int, tensors: Tensors) -> Variants | None:
+    padding = tensors[held].reshape(tensors[at].transpose(0, axis).shape[:2]) == value
     row = _most_padded(padding)
     if not 0 < padding[row].sum() <= padding.shape[1] - 2:
         return None
@@ -116,8 +118,10 @@ def _vary_padding(at: int, held: int, value: int, tensors: Tensors) -> Variants 
     real = chosen & ~padding
 
     def watched(output: torch.Tensor) -> torch.Tensor:
-        return output[real] if output.shape[:2] == real.shape else output[row]
+        rows = output.transpose(0, axis)
+        return rows[real] if rows.shape[:2] == real.shape else rows[row]
 
+    own, other = real.transpose(0, axis), (chosen & padding).transpose(0, axis)
     # If all padding is alike, attention to it alone is the same for every query, and nothing seems mixed.
-    varied = split(tensors, at, real, chosen & padding, watched).other
-    return split(varied, at, real, chosen & padding, watched)
+    varied = split(tensors, at, own, other, watched).other
+    return split(varied, at, own, other, watched)
