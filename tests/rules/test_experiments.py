@@ -2,6 +2,7 @@
 
 import pytest
 
+from tensorsight.core.experiments import Leak, results
 from tests.rules.faults import TRACED, Fault, each
 
 
@@ -94,17 +95,9 @@ model = Net()"""
 
 FAULTS = [
     Fault(
-        loaded(
-            "(self.layer(x).softmax(dim=0) * x).sum(1)  # <- samples-mixed", "self.layer = nn.Linear(4, 1)"
-        ),
-        "softmax(dim=1)",
+        loaded("F.normalize(self.layer(x).sum(1), dim=0)  # <- samples-mixed"),
+        "dim=1)",
         ("dim=0", "dim=1"),
-        TRACED,
-    ),
-    Fault(
-        loaded("self.layer(x.transpose(0, 1)).reshape(len(x), -1)  # <- samples-mixed"),
-        None,
-        (".reshape(", ".transpose(0, 1).reshape("),
         TRACED,
     ),
     Fault(
@@ -308,6 +301,13 @@ def test_a_dead_gradient_comes_with_a_try_at_one_batch(bench):
 def test_mixing_that_may_be_meant_is_a_hint(bench, parts):
     (finding,) = bench.traced(loaded(*parts), verify=False)
     assert finding.severity == "hint"
+
+
+def test_a_reshape_that_deals_out_the_samples_gets_one_finding(bench):
+    report = bench.trace(loaded("self.layer(x.transpose(0, 1)).reshape(len(x), -1)"), verify=False)
+    (finding,) = [item for item in report.findings if item.severity == "warning"]
+    ((found, _),) = results(report.trace.evidence.nodes, Leak)
+    assert (found.inputs[0].op, found.inputs[0].stack[0].line) == ("reshape", finding.span.line)
 
 
 KNOWN_PATTERNS = {
