@@ -538,3 +538,76 @@ def test_list_that_a_library_was_built_with(bench, mean, written):
     """
     (finding,) = bench.traced(code)
     assert written in bench.fixed(finding) if written else not finding.fixes
+
+
+# Each has the program, and words of its finding.
+PLACED = {
+    "a device that is copied from a stray tensor": (
+        """
+        def mask_for(lengths):
+            return torch.arange(4, device=lengths.device) < lengths
+        scores = torch.randn(2, 4).cuda()
+        lengths = torch.ones(2, 1)  # <- device-mismatch
+        torch.where(mask_for(lengths), scores, 0.0)
+        """,
+        "`lengths` is made on the CPU",
+    ),
+    "a slice that falls short, behind a join and a padded convolution": (
+        """
+        smooth = nn.Conv1d(2, 2, 3, padding=1, padding_mode="circular")
+        history, horizon = torch.randn(1, 2, 5), 8
+        future = torch.zeros_like(history[:, :, -horizon:])  # <- shape-mismatch
+        out = smooth(torch.cat([history, future], 2)) + torch.randn(1, 2, 13)
+        """,
+        "asks for 8 and gets 5",
+    ),
+    "a subclass of a layer, sized by the wrong attribute": (
+        """
+        class Dense(nn.Linear):
+            def forward(self, x):
+                return F.linear(x, self.weight, self.bias)
+        class Net(nn.Module):
+            def __init__(self, sizes, hidden=12):
+                super().__init__()
+                self.width, self.hidden = sum(sizes), hidden
+                self.neck = nn.Linear(self.width, self.hidden)
+                self.head = Dense(self.width, 2)  # <- shape-mismatch
+            def forward(self, x):
+                return self.head(self.neck(x))
+        Net([3, 5])(torch.ones(2, 8))
+        """,
+        "is built for size 8, but gets 12",
+    ),
+    "groups that do not fit the input": (
+        """
+        norm = nn.GroupNorm(4, 8)  # <- shape-mismatch
+        for (x,) in DataLoader(TensorDataset(torch.ones(4, 1, 5, 5)), batch_size=2):
+            norm(x)
+        """,
+        "is built for size 8, but gets 1",
+    ),
+    "a number as text beside a tensor": (
+        """
+        options = {"discount": "0.9"}  # <- torch-error
+        target = torch.ones(3) * options["discount"]
+        """,
+        "is the string '0.9'",
+    ),
+    "an array whose size a tensor's slice set": (
+        """
+        def restore(rows):
+            rows *= np.ones((6, 3))
+        out = torch.randn(1, 6, 3)
+        out = out[:, :, -1:]  # <- uncaught-error
+        out = out.detach().numpy()
+        restore(out.squeeze(0))
+        """,
+        "[1, 6, 1]",
+    ),
+}
+
+
+@pytest.mark.parametrize(("code", "said"), PLACED.values(), ids=PLACED)
+def test_placed(bench, code, said):
+    (finding,) = bench.traced(code)
+    assert said in finding.message

@@ -66,6 +66,7 @@ class ErrorText(Enum):
     WRONG_COUNT_TO_UNPACK = r"values to unpack \(expected \d+(?!\d|, got 0)"
     NO_LOSS = r"did not return a loss"
     WORD = r"[A-Za-z][\w-]*"
+    SHAPE = r"[(\[]\d+(, ?\d+)*,?[)\]]"
     NUMBER = r"\d+"
     BROADCAST_WARNING = r"broadcast"
     # Modules and data

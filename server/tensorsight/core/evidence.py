@@ -41,10 +41,16 @@ class Layer:
     # The tensors of its first call.
     takes: tuple[TensorFacts, ...] = ()
     gives: tuple[TensorFacts, ...] = ()
+    # Whether its class extends one of torch's layers with weights, such as `nn.Linear`.
+    extends_torch: bool = False
     # Whether its class is neither torch's nor the user's.
     from_library: bool = False
     # For a library's outermost module: the integer parameters that were left at their defaults.
     defaults: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def has_torch_sizes(self) -> bool:
+        return self.from_torch or self.extends_torch
 
     def lineage(self) -> list[Layer]:
         """This layer and those that it is registered under."""

@@ -33,6 +33,7 @@ from tensorsight.rules.queries.places import (
     receiver,
 )
 from tensorsight.rules.queries.provenance import device_path, is_weight, last_placed
+from tensorsight.rules.queries.syntax import owners
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.training_events import parameter_ids
 from tensorsight.rules.wording import note, op_title
@@ -141,8 +142,10 @@ def _is_optional(move: Site) -> bool:
 
 
 def _explain(context: Context, failure: Failure, call: Node, stray: Node, home: Node) -> Fault | None:
-    path, name = device_path(stray), context.name_of(stray, failure.stack)
+    path, name = _path_past_copies(context, stray), context.name_of(stray, failure.stack)
     origin, used = last_placed(path), context.expression_for(stray, failure.stack)
+    if origin not in device_path(stray):
+        name = context.name_of(origin)
     where = "the CPU" if stray.facts.device == "cpu" else stray.facts.device
     meets = f"meets a tensor on {home.facts.device or 'cuda'} in {op_title(call)}"
     at_use = used and _moved(context, used, home)
@@ -191,6 +194,20 @@ def _explain(context: Context, failure: Failure, call: Node, stray: Node, home: 
     message = f"{blamed.quoted(name) if entry else name} is still on {where}, and {meets}"
     made = note(origin.stack, "it is made here")
     return Fault(blamed.span, message, "not moved", [made], [entry and _moved(context, entry, home), at_use])
+
+
+def _path_past_copies(context: Context, tensor: Node) -> list[Node]:
+    """What is made with `device=lengths.device` is only where `lengths` is."""
+    path = device_path(tensor)
+    while (made := last_placed(path)).stack and (given := device_argument(context.site(made.stack[0]))):
+        written = chain(context, given, made.stack[1:])[-1].site
+        spans = (written.to(owner).span for owner in owners(written.node, "device"))
+        seen = (value.node for span in spans for value in context.values_at(span))
+        model = next((node for node in seen if node and node.facts.device == tensor.facts.device), None)
+        if model is None or model in path:
+            break
+        path = [*path, *device_path(model)]
+    return path
 
 
 def _unmoved_module(call: Node, path: list[Node]) -> Layer | None:

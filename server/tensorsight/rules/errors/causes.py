@@ -13,7 +13,7 @@ from tensorsight.core.source import Span
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.errors import remedies
 from tensorsight.rules.errors.misnamed import misnamed
-from tensorsight.rules.errors.trails import Trail, is_named, is_named_kind, last_name
+from tensorsight.rules.errors.trails import Trail, is_named, is_named_kind, last_name, odd_dim
 from tensorsight.rules.errors.unpacking import unpacked
 from tensorsight.rules.queries.failures import symptom
 from tensorsight.rules.queries.syntax import calls, members
@@ -104,11 +104,14 @@ def _suspicion(context: Context, failure: Failure, trail: Trail) -> _Suspicion:
     is_about_class = failure.error in ("TypeError", "AttributeError") or clue.aspect == "kind"
     if clue.aspect in ("dtype", "device") and is_near and failure.is_checked:
         return _Suspicion.CHECKED_DTYPE
-    if is_near and is_about_class and is_named_kind(failure, value) and _is_unexpected(failure, clue):
+    is_named_class = is_named_kind(failure, value) or remedies.is_number_as_text(failure, value)
+    if is_near and is_about_class and is_named_class and _is_unexpected(failure, clue):
         is_meant = not in_library and remedies.is_optional(context, trail)
         return _Suspicion.OPTIONAL_NONE if is_meant else _Suspicion.WRONG_CLASS
     if lookup:
         return _Suspicion.UNRELATED
+    if clue.node and clue.aspect == "shape" and odd_dim(failure, clue.node) is not None:
+        return _Suspicion.CHECKED_TENSOR
     if failure.is_checked and is_near:
         if clue.node:
             return _Suspicion.CHECKED_TENSOR if clue.aspect else _Suspicion.UNPROVEN

@@ -40,10 +40,11 @@ def remedies_for(
     if value.kind == "NoneType":
         yield from _supplied(context, last)
     elif value.is_plain and value.kind == "str":
-        yield from _as_number(failure, trail) if is_named_kind(failure, value) else _as_choice(failure, trail)
+        is_number = is_named_kind(failure, value) or is_number_as_text(failure, value)
+        yield from _as_number(trail) if is_number else _as_choice(failure, trail)
     elif value.kind == "int" and not is_named_kind(failure, value):
         yield from _resized(failure, trail, others)
-    elif value.kind == "float" and ErrorText.WANTS_AN_INTEGER.found_in(failure.message):
+    elif value.kind.startswith("float") and ErrorText.WANTS_AN_INTEGER.found_in(failure.message):
         yield from _floored(last.site)
     elif is_item_for_sequence(failure, trail):
         yield from _whole_sequence(trail)
@@ -100,12 +101,20 @@ def _supplied(context: Context, last: Hop) -> Iterator[Remedy]:
             )
 
 
-def _as_number(failure: Failure, trail: Trail) -> Iterator[Remedy]:
-    """A number that arrived as text."""
-    text, last, number = trail.clue.value.plain, trail.hops[-1], None
-    for convert in (float, int):
+def is_number_as_text(failure: Failure, value: Glimpse) -> bool:
+    """An operator takes a string for a sequence, so its error may not name the class."""
+    return failure.error == "TypeError" and value.kind == "str" and _number_in(value.plain) is not None
+
+
+def _number_in(text: str | None) -> float | None:
+    for convert in (int, float):
         with suppress(ValueError):
-            number = convert(text)
+            return convert(text or "")
+    return None
+
+
+def _as_number(trail: Trail) -> Iterator[Remedy]:
+    last, number = trail.hops[-1], _number_in(trail.clue.value.plain)
     if number is None:
         return
     kind = type(number).__name__

@@ -14,10 +14,12 @@ from tensorsight.core.source import Span
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.queries import bindings, origins, provenance, sightings
 from tensorsight.rules.queries.origins import Hop
+from tensorsight.rules.queries.places import receiver
 from tensorsight.rules.queries.sizes import size_origin
 from tensorsight.static.syntax.tree import argument
 
 _MOST_FOLLOWED = 24
+_MOST_METHODS = 6
 _COMMON_KINDS = ("list", "tuple", "dict", "set", "ndarray")
 
 
@@ -42,7 +44,34 @@ def trails_of(context: Context, failure: Failure) -> Iterator[Trail]:
         if clue.node:
             yield from _of_tensor(context, failure, clue, clue.node)
         elif hops := next(filter(None, _chains(context, failure, clue)), None):
-            yield Trail(clue, hops)
+            tensor = _tensor_behind(context, hops[-1]) if clue.value.kind == "ndarray" else None
+            if tensor and odd_dim(failure, tensor) is not None:
+                yield from _of_tensor(context, failure, clue._replace(node=tensor, aspect="shape"), tensor)
+            else:
+                yield Trail(clue, hops)
+
+
+def odd_dim(failure: Failure, tensor: Node) -> int | None:
+    """The one dimension in which two shapes that the error quotes differ, if one of them is the tensor's."""
+    quoted = (ErrorText.NUMBER.findall(match[0]) for match in ErrorText.SHAPE.findall(failure.message))
+    shapes, own = [tuple(int(size[0]) for size in sizes) for sizes in quoted], tensor.facts.shape or ()
+    if len(shapes) != 2 or not any(own[-len(shape) :] == shape for shape in shapes):
+        return None
+    pairs = enumerate(zip(*(shape[::-1] for shape in shapes), strict=False), start=1)
+    dims = [len(own) - back for back, (first, second) in pairs if first != second]
+    return dims[0] if len(dims) == 1 and len(shapes[0]) == len(shapes[1]) else None
+
+
+def _tensor_behind(context: Context, hop: Hop) -> Node | None:
+    """The tensor that an array was taken from, through methods such as `numpy` and `squeeze`."""
+    for _ in range(_MOST_METHODS):
+        owner = receiver(hop.site)
+        if owner is None:
+            return None
+        if seen := context.values_at(owner.span):
+            return seen[-1].node
+        hop = origins.chain(context, owner, hop.callers)[-1]
+    return None
 
 
 def last_name(clue: Clue) -> str:
@@ -64,6 +93,7 @@ def _of_tensor(context: Context, failure: Failure, clue: Clue, node: Node) -> It
     }
     quoted = {int(match[0]) for match in ErrorText.NUMBER.findall(failure.message)}
     dims = [at for at, size in enumerate(node.facts.shape or ()) if size in quoted]
+    dims = dims if (odd := odd_dim(failure, node)) is None else [odd]
     if clue.aspect == "shape" and len(dims) == 1 and (origin := size_origin(context, node, dims[0])).stack:
         yield Trail(clue, origin.hops, origin.node if origin.node.stack else None)
         return

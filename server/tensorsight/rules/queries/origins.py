@@ -184,7 +184,9 @@ class _Follower:
             is_inside = function is file.function_of(site.node)
             is_built = function is not None and function.name == "__init__" and cls is not None
             callers = hop.callers if is_inside else self._construction(cls.name) if cls and is_built else ()
-            return self._assigned(binding, callers), is_inside and is_built
+            given = getattr(binding.value and binding.value.node, "id", "")
+            is_argument = function is not None and bindings.parameter_of(function, given) is not None
+            return self._assigned(binding, callers), is_inside and is_built and is_argument
         for holder in self._container_chain(Hop(site.to(owner), hop.callers)):
             if (part := bindings.named_part(holder.site, name)) and self._may_hold(part):
                 return Hop(part, holder.callers), False

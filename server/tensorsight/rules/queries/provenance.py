@@ -178,12 +178,14 @@ def _size_source(node: Node, dim: int) -> tuple[Node, int] | None:
         )
         return next(((node.inputs[0], at) for at in kept), None)
     sources = node.inputs[:1] if node.op in CONVOLUTIONS else _data_inputs(node)
+    if node.op in CONVOLUTIONS and sources and sources[0].op == "pad":
+        sources = [*sources, *sources[0].inputs[:1]]  # together they may keep the size
     # Dimensions keep their place counted from the end, or else from the start, or else only their size.
     for place_of in (lambda rank: rank - len(shape) + dim, lambda rank: dim, None):
         for source in sources:
             sizes = source.facts.shape or ()
             places = range(len(sizes)) if place_of is None else [place_of(len(sizes))]
-            if place_of is None and node.op not in KEEPING_VALUES and len(sizes) == len(shape):
+            if place_of is None and node.op not in KEEPING_VALUES - SELECTING and len(sizes) == len(shape):
                 continue
             for at in places:
                 if 0 <= at < len(sizes) and sizes[at] == shape[dim]:

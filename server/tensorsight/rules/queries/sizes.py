@@ -47,7 +47,7 @@ def size_origin(context: Context, tensor: Node, dim: int) -> SizeOrigin:
     path = size_path(tensor, dim)
     size = (tensor.facts.shape or ())[dim]
     for node, at in path:
-        if node.parameter_id is not None and node.layer and node.layer.from_torch:
+        if node.parameter_id is not None and node.layer and node.layer.has_torch_sizes:
             return layer_size(context, node, node.layer, size, is_output=_is_output(node, at))
     node, at = next(((node, at) for node, at in reversed(path) if node.stack), path[0])
     if node.layer and node.layer.from_torch and node.layer.stack and node.op != Marker.BATCH:

@@ -17,6 +17,7 @@ from tensorsight.rules.shapes.shape_mismatch.listed import by_listed_values
 from tensorsight.rules.shapes.shape_mismatch.pictures import by_picture_mode
 from tensorsight.rules.shapes.shape_mismatch.reasons import Explanation, Reason
 from tensorsight.rules.shapes.shape_mismatch.size import by_option, by_size
+from tensorsight.rules.shapes.shape_mismatch.slices import by_short_slice
 from tensorsight.rules.shapes.shape_mismatch.wiring import by_wiring
 from tensorsight.rules.wording import note, op_title, shape_text
 
@@ -57,7 +58,14 @@ def check(context: Context) -> Iterator[Fault]:
             *(by_rank(context, failure, call, *pair) for pair in suspects(failure, WrongRank)),
         ]
         for pair in suspects(failure, WrongSize):
-            for explain in (by_size, by_wiring, by_choice_of_axis, by_picture_mode, by_listed_values):
+            for explain in (
+                by_size,
+                by_wiring,
+                by_choice_of_axis,
+                by_picture_mode,
+                by_listed_values,
+                by_short_slice,
+            ):
                 found += explain(context, failure, call, *pair)
         options = (suspect for suspect in failure.suspects if isinstance(suspect, WrongOption))
         found += (by_option(context, failure, call, suspect) for suspect in options)

@@ -40,13 +40,17 @@ def by_picture_mode(
 
 
 def _opening(context: Context, stack: Stack) -> Site | None:
-    """The one `Image.open` of the nearest function on the stack, or else of its file."""
+    """The one `Image.open` of the nearest function on the stack, or else of its file, or else of the run."""
     for site in map(context.site, stack):
         opened, function = context.once(_openings, site.file), site.file.function_of(site.node)
         own = [item for item in opened if site.file.function_of(item.node) is function] or opened
         if own:
             return own[0] if len(own) == 1 else None
-    return None
+    files = map(context.workspace.file, context.trace.files_that_ran if context.trace else ())
+    ran = [
+        item for file in files for item in context.once(_openings, file) if context.sightings_at(item.span)
+    ]
+    return ran[0] if len(ran) == 1 else None
 
 
 def _openings(_: Context, file: ParsedFile) -> list[Site]:

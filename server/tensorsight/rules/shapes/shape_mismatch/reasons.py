@@ -20,6 +20,7 @@ class Reason(IntEnum):
     ONE_HOT_TARGET = auto()
     ONE_VALUE_PER_SAMPLE = auto()
     SIZE_READ_OFF_WRONG_AXIS = auto()
+    SLICE_FALLS_SHORT = auto()
     PART_LEFT_OUT = auto()
     OP_ON_WRONG_AXIS = auto()
     MODE_OF_PICTURE = auto()

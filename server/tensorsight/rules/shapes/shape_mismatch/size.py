@@ -44,7 +44,7 @@ def by_size(
     if rounded := _rounding(context, failure, call, suspect, operand):
         yield rounded
     origin = size_origin(context, operand, dim)
-    layer = call.layer if call.layer and call.layer.from_torch else None
+    layer = call.layer if call.layer and call.layer.has_torch_sizes else None
     if layer and operand.parameter_id is None and call.op != layer.kind and origin.node.stack == layer.stack:
         origin = layer_size(context, operand, layer, origin.size, is_output=False)  # a buffer
     opposite = [
@@ -61,8 +61,9 @@ def by_size(
     if layer and origin.layer is layer:
         yield from _by_layer_size(context, call, origin, wanted, partner)
         return
-    if layer and call.op == layer.kind and suspect.role == "0":
-        # The module rejected its input before any weight was used.
+    is_grouped = call.op == "group_norm" and dim == 1 and not other
+    if layer and (call.op == layer.kind or is_grouped) and suspect.role == "0":
+        # No other weight passes: the module rejected its input before using any, or its groups do not fit.
         expected = layer_size(context, operand, layer, wanted, is_output=False)
         if expected.hops and origin.size:
             yield from _by_layer_size(context, call, expected, origin.size, Partner(origin, operand, dim))

@@ -31,6 +31,17 @@ from tensorsight.worker.recording.watchers.backward import BackwardWatcher
 # A loss that is built anew at every step would otherwise give every step its own nodes.
 _LAYERS_PER_PLACE = 256
 _TENSORS_PER_CALL = 6
+_WITH_WEIGHTS = (
+    nn.Linear,
+    nn.Conv1d,
+    nn.Conv2d,
+    nn.Conv3d,
+    nn.Embedding,
+    nn.LayerNorm,
+    nn.GroupNorm,
+    nn.BatchNorm1d,
+    nn.BatchNorm2d,
+)
 
 
 class LayerWatcher(Feature):
@@ -262,7 +273,9 @@ class LayerWatcher(Feature):
 
 
 def _new_layer(module: nn.Module, stack: Stack) -> Layer:
-    return Layer(type(module).__name__, stack, type(module).__module__.startswith("torch."))
+    layer = Layer(type(module).__name__, stack, type(module).__module__.startswith("torch."))
+    layer.extends_torch = not layer.from_torch and isinstance(module, _WITH_WEIGHTS)
+    return layer
 
 
 def _renderer(module: nn.Module) -> Renderer:

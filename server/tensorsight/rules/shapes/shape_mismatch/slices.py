@@ -1,0 +1,60 @@
+"""Explains a size that is too small by a slice that asked for more than there was."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tensorsight.core.evidence import Failure, Node, Stack
+from tensorsight.core.suspects import WrongSize
+from tensorsight.rules.context import Context
+from tensorsight.rules.queries.provenance import size_path
+from tensorsight.rules.queries.sizes import size_origin
+from tensorsight.rules.rule import Fault
+from tensorsight.rules.shapes.shape_mismatch.reasons import Explanation, Reason
+from tensorsight.rules.wording import note, op_title
+
+_MOST_PARTS = 4
+
+
+def by_short_slice(
+    context: Context, failure: Failure, call: Node, suspect: WrongSize, operand: Node
+) -> Iterator[Explanation]:
+    missing = suspect.size - ((operand.facts.shape or ())[suspect.dim] or 0)
+    for node, dim in _makers(operand, suspect.dim) if missing > 0 else ():
+        got = (node.facts.shape or ())[dim] or 0
+        if node.op != "getitem" or not node.stack or got + missing not in _lengths_asked(node):
+            continue
+        whole = size_origin(context, node, dim)
+        # A table that the model made too short is the table's fault.
+        if not any(item.parameter_id is not None for item in node.inputs) and not _is_table(
+            context, whole.stack
+        ):
+            message = (
+                f"this slice asks for {got + missing} and gets {got}, so {op_title(call)} is {missing} short"
+            )
+            related = [note(whole.stack, f"the size {got} comes from here")]
+            yield Explanation(Reason.SLICE_FALLS_SHORT, Fault(node.stack[0], message, f"only {got}", related))
+
+
+def _makers(tensor: Node, dim: int) -> Iterator[tuple[Node, int]]:
+    """The path of a size, and those of the parts that a join adds up to it."""
+    path = size_path(tensor, dim)
+    yield from path
+    last, at = path[-1]
+    for part in last.inputs[:_MOST_PARTS] if last.op == "cat" else ():
+        yield from size_path(part, at) if part.facts.rank == last.facts.rank else ()
+
+
+def _lengths_asked(node: Node) -> Iterator[int]:
+    index = node.option("1")
+    for part in index if isinstance(index, tuple) else (index,):
+        start, colon, stop = str(part).partition(":")
+        if colon and stop.isdigit() and (start.isdigit() or not start):
+            yield int(stop) - int(start or 0)
+        elif colon and not stop and start[:1] == "-" and start[1:].isdigit():
+            yield -int(start)
+
+
+def _is_table(context: Context, stack: Stack) -> bool:
+    site = context.site(stack[0]) if stack else None
+    return site is not None and getattr(site.file.function_of(site.node), "name", "") == "__init__"
