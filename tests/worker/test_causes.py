@@ -581,7 +581,7 @@ PLACED = {
     "groups that do not fit the input": (
         """
         norm = nn.GroupNorm(4, 8)  # <- shape-mismatch
-        for (x,) in DataLoader(TensorDataset(torch.ones(4, 1, 5, 5)), batch_size=2):
+        for (x,) in DataLoader(TensorDataset(torch.eye(4).diag_embed().unsqueeze(1)), batch_size=2):
             norm(x)
         """,
         "is built for size 8, but gets 1",
@@ -592,6 +592,14 @@ PLACED = {
         target = torch.ones(3) * options["discount"]
         """,
         "is the string '0.9'",
+    ),
+    "the target of an update": (
+        """
+        total = None  # <- uncaught-error
+        for loss in (1.0, 2.0):
+            total += loss
+        """,
+        "`total` is None",
     ),
     "an array whose size a tensor's slice set": (
         """

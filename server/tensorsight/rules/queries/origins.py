@@ -132,6 +132,8 @@ class _Follower:
         match site.node:
             case ast.Name(id=name, ctx=ast.Load()):
                 return self._of_variable(hop, name)
+            case ast.Name(id=name) if _is_failed_update(self.context, site):
+                return self._of_variable(hop, name)
             case ast.Attribute(ctx=ast.Load()) | ast.Subscript(ctx=ast.Load()) if key := member_of(site.node):
                 return self._of_member(hop, site.node.value, key)
             case ast.Subscript(value=ast.Attribute(value=held)) if self.context.values_at(site.to(held).span):
@@ -157,7 +159,7 @@ class _Follower:
         site, file = hop.site, hop.site.file
         functions = [item for item in file.ancestors(site.node) if isinstance(item, Function)]
         for scope in (*functions, file.tree):
-            found = bindings.variable_bindings(site, name, scope)
+            found = [item for item in bindings.variable_bindings(site, name, scope) if item.target != site]
             if isinstance(scope, Function) and (parameter := bindings.parameter_of(scope, name)):
                 found.append(Binding(site.to(parameter[0]), None))
             elif isinstance(scope, Function) and name in _collectors(scope) and not found:
@@ -332,6 +334,13 @@ class _Follower:
 
     def _may_hold(self, site: Site) -> bool:
         return sightings.may_hold(self.context, site, self.values)
+
+
+def _is_failed_update(context: Context, target: Site) -> bool:
+    """As in `total += loss`, which read its target and wrote nothing."""
+    statement = target.statement
+    stops = (failure.stack[0] for failure in context.evidence.failures if failure.stack)
+    return isinstance(statement.node, ast.AugAssign) and any(map(statement.span.contains, stops))
 
 
 def _collectors(function: Function) -> list[str]:

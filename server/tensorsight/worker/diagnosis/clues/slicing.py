@@ -75,6 +75,8 @@ class Slice:
             is_statement = bool(frame.path) and isinstance(frame.path[-1], ast.stmt)
             failing: list[ast.expr] = [ast.Tuple(frame.failing)] if is_statement else frame.failing
             self._steps += (_Step(0, read, 0) for read in self._operands(failing))
+            if is_statement and isinstance(updated := frame.path[-1], ast.AugAssign):
+                self._steps.append(_Step(0, Read(updated.target), 0))
         else:
             for at, test in enumerate(tests):
                 self._add(0, test, min(at, 1))
