@@ -45,7 +45,7 @@ def test_show_puts_facts_beside_a_called_class(tmp_path):
 
 
 def test_a_partial_trace_does_not_read_as_clean(tmp_path):
-    (tmp_path / "run.py").write_text("import torch\nx = torch.zeros(2)\nraise KeyError('labels')\n")
+    (tmp_path / "run.py").write_text("import torch\nx = torch.zeros(2)\nopen('labels.csv')\n")
     result = tensorsight("trace", "run.py", cwd=tmp_path)
     assert result.returncode == 3
     assert "partly traced" in result.stdout

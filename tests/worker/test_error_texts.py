@@ -60,7 +60,7 @@ PROVOKED = [
     ("WRONG_PARAMETERS", "", "nn.Linear(1)"),
     ("WRONG_PARAMETERS", "", "nn.Linear(1, 1, width=1)"),
     ("WRONG_COUNT_TO_UNPACK", "", "first, second = torch.ones(3)"),
-    ("WANTS_AN_INTEGER", "", "torch.ones(2.0, 2)"),
+    ("WANTS_AN_INTEGER", "", "torch.ones(4).view(2, 2.0)"),
     ("WORD", "", "F.interpolate(torch.ones(1, 1, 1), 2, mode='near')"),
     ("ABOUT_THE_MACHINE", NO_GPU, "torch.ones(2).cuda()"),
     ("ABOUT_NONE", "", "nn.Linear(None, 1)"),
@@ -112,4 +112,4 @@ def test_every_text_is_provoked():
 @pytest.mark.parametrize(("name", "setup", "code"), PROVOKED, ids=[row[0] for row in PROVOKED])
 def test_torch_gives_the_text(in_worker, name, setup, code):
     output = in_worker(setup, f"try:\n    {code}\nexcept Exception as error:\n    print('raised:', error)")
-    assert ErrorText[name].found_in(output.partition("raised:")[2]), output
+    assert ErrorText[name].found_in(output.partition("raised: ")[2]), output

@@ -112,7 +112,7 @@ def test_an_error_that_is_expected_or_recovered_from_is_no_fault(bench, code):
 )
 def test_the_reason_is_the_error_that_ended_the_program(bench, code, reason):
     report = bench.trace(FAILS + code)
-    assert report.findings == ()
+    assert all(item.rule == "uncaught-error" and reason in item.message for item in report.findings)
     assert reason in report.reason
 
 

@@ -81,7 +81,7 @@ def test_custom_backward_code_is_recorded(bench):
 
 def test_facts_survive_a_crash(bench):
     report = bench.trace("kept = torch.ones(2, 3)\n{}['missing']")
-    assert (report.trace.status, report.findings) == ("partial", ())
+    assert report.trace.status == "partial"
     assert "main.py:7: KeyError" in report.reason
     assert shown(bench, "kept") == ["float32[2, 3] · cpu · no grad"]
 

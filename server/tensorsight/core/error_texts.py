@@ -88,3 +88,9 @@ class ErrorText(Enum):
 
     def findall(self, error: object) -> list[re.Match[str]]:
         return list(re.finditer(self.value, str(error)))
+
+
+def has_word(message: str, word: str, is_whole: bool = False) -> bool:
+    """A word that `is_whole` is no part of a dotted name or of a decimal number either."""
+    before, after = (r"[\w.]", r"\w|\.\d") if is_whole else (r"\w", r"\w")
+    return re.search(rf"(?<!{before}){re.escape(word)}(?!{after})", message) is not None

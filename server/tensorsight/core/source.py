@@ -120,6 +120,10 @@ class Source:
         text = self.line(number)
         return Span(self.path, number, len(text) - len(text.lstrip()) + 1, number, len(text) + 1)
 
+    def may_name(self, *names: str) -> bool:
+        """False spares a search of the syntax tree. True says nothing."""
+        return any(name in self.text for name in names)
+
     def text_of(self, span: Span) -> str:
         return self.text[self._offset(span.line, span.column) : self._offset(span.end_line, span.end_column)]
 

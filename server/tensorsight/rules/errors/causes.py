@@ -77,7 +77,7 @@ def comes_from_outside(context: Context, trail: Trail) -> bool:
         return False
     last = trail.hops[-1]
     if any(
-        members(hop.site.node) & {"environ", "getenv"} or "os.getenv" in hop.site.text for hop in trail.hops
+        members(hop.site.node) & {"environ", "getenv"} or calls(hop.site.node, "getenv") for hop in trail.hops
     ):
         return True
     is_option = not last.flag and bool(calls(last.site.statement.node, "add_argument"))

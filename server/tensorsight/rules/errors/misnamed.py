@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import difflib
-import re
 import sys
 from collections.abc import Iterable, Iterator
 
@@ -15,6 +14,7 @@ from tensorsight.rules.context import Context, Site
 from tensorsight.rules.errors.trails import Trail
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.queries import bindings, origins
+from tensorsight.rules.queries.names import words
 from tensorsight.rules.queries.syntax import calls, is_name, member_of
 from tensorsight.rules.rule import Fault
 from tensorsight.rules.wording import headline
@@ -145,7 +145,7 @@ def _in_spread(
 def _is_read(context: Context, near: Site, name: str) -> bool:
     paths = context.trace.sources if context.trace else [near.file.path]
     trees = (
-        context.workspace.file(path).tree for path in paths if name in context.workspace.source(path).text
+        context.workspace.file(path).tree for path in paths if context.workspace.source(path).may_name(name)
     )
     return any(member_of(node) == name for tree in trees for node in ast.walk(tree))
 
@@ -195,9 +195,7 @@ def _definitions(use: Site, name: str) -> Iterator[Fix | None]:
 
 
 def _respelled(site: Site, wrong: str, right: str) -> Fix | None:
-    source, (start, _) = site.file.source, site.file.source.offsets_of(site.span)
-    at = site.text.rfind(wrong) if isinstance(site.node, ast.Attribute) else site.text.find(wrong)
-    change = [Edit(source.span_of(start + at, start + at + len(wrong)), right)] if at >= 0 else None
+    change = edits.respell(site, wrong, right)
     return edits.fix("rewrite", f"write `{right}` for `{wrong}`", change, subject="spelling")
 
 
@@ -209,8 +207,8 @@ def _name_at(node: ast.AST) -> object:
 
 
 def _letters(name: str) -> str:
-    return re.sub(r"[_-]", "", name.lower())
+    return "".join(words(name))
 
 
 def _digits(name: str) -> list[str]:
-    return re.findall(r"\d+", name)
+    return list(filter(str.isdigit, words(name)))

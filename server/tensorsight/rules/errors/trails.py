@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tensorsight.core.error_texts import ErrorText
+from tensorsight.core.error_texts import ErrorText, has_word
 from tensorsight.core.evidence import Clue, Failure, Node, Owner, Stack
 from tensorsight.core.glimpses import Glimpse, Sighting
 from tensorsight.core.source import Span
@@ -76,7 +75,8 @@ def _tensor_behind(context: Context, hop: Hop) -> Node | None:
 
 def last_name(clue: Clue) -> str:
     """`mean` for `self._mean`."""
-    return "" if " " in clue.name else str(re.findall(r"[A-Za-z]\w*|$", clue.name)[-2:][0])
+    names = [match[0] for match in ErrorText.WORD.findall(clue.name)]
+    return "" if " " in clue.name or not names else names[-1]
 
 
 def built_at(context: Context, value: Glimpse) -> Site | None:
@@ -171,8 +171,9 @@ def _sightings_of(context: Context, value: Glimpse) -> list[Sighting]:
 
 
 def is_named_kind(failure: Failure, value: Glimpse) -> bool:
-    kind = "None(Type)?" if value.kind == "NoneType" else re.escape(value.kind)
-    return re.search(rf"\b{kind}\b", failure.message) is not None
+    return has_word(failure.message, value.kind) or (
+        value.kind == "NoneType" and has_word(failure.message, "None")
+    )
 
 
 def is_named(failure: Failure, clue: Clue) -> bool:
@@ -181,6 +182,4 @@ def is_named(failure: Failure, clue: Clue) -> bool:
     if clue.value.is_plain and clue.value.kind != "bool":
         words.append(str(clue.value.plain))
     words += clue.keys[:1] if clue.keys else ()
-    return any(
-        re.search(rf"(?<![\w.]){re.escape(word)}(?!\w|\.\d)", failure.message) for word in words if word
-    )
+    return any(has_word(failure.message, word, is_whole=True) for word in words if word)

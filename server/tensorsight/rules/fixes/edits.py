@@ -95,6 +95,13 @@ def rename(site: Site, name: str) -> Edits:
     return [] if imports is None else [Edit(span, text), *imports]
 
 
+def respell(site: Site, wrong: str, right: str) -> Edits | None:
+    """Change a name where it stands in a variable, an attribute, a keyword or a key's string."""
+    source, (start, _) = site.file.source, site.file.source.offsets_of(site.span)
+    at = site.text.rfind(wrong) if isinstance(site.node, ast.Attribute) else site.text.find(wrong)
+    return [Edit(source.span_of(start + at, start + at + len(wrong)), right)] if at >= 0 else None
+
+
 def set_keyword(site: Site, name: str, value: str) -> Edits | None:
     call = site.node
     if not isinstance(call, ast.Call):

@@ -26,7 +26,7 @@ class Binding(NamedTuple):
 def mentions(context: Context, site: Site, name: str) -> Iterator[Site]:
     """The nodes that define, assign, pass or call this name, in the site's file and then in all that ran."""
     for path in dict.fromkeys([site.file.path, *(context.trace.sources if context.trace else ())]):
-        if name in context.workspace.source(path).text:
+        if context.workspace.source(path).may_name(name):
             file = context.workspace.file(path)
             yield from (Site(file, node) for node in mentions_in(file, name))
 

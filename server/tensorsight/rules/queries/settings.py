@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import ast
 import json
-import math
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -21,14 +19,13 @@ from tensorsight.rules.queries.setting_sources.composition import composed
 from tensorsight.rules.queries.setting_sources.declarations import Declaration, Declarations
 from tensorsight.rules.queries.setting_sources.flags import Flag, flags_in, gives, spells
 from tensorsight.rules.queries.setting_sources.keys import Key, Path, named, path_of
+from tensorsight.static.syntax.configs import notation
 from tensorsight.static.syntax.tree import ParsedFile
 
 Scalar = int | float | str | bool | None
 _Fit = tuple[int, ...]
 
-_INTERPOLATION = re.compile(r"\$\{\s*(\.*)([\w.\[\]-]+)\s*\}")
 _LONGEST_INTERPOLATION = 8
-_PLAIN_IN_YAML = re.compile(r"(?!(?:y|n|yes|no|on|off|true|false|null)$)[A-Za-z_][\w./-]*", re.IGNORECASE)
 # What code calls the result of a parser.
 _PARSED = frozenset({"args", "opt", "opts", "flags"})
 
@@ -63,14 +60,7 @@ def spelled(site: Site, value: Scalar) -> str:
     language = config_language(site.file.path)
     if language is None:
         return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
-    text = json.dumps(value, ensure_ascii=False)
-    if isinstance(value, float) and not math.isfinite(value) and language != "json":
-        text = re.sub("(?=[in][na])", "." * (language == "yaml"), repr(value), count=1)
-    elif isinstance(value, float) and language == "yaml" and "." not in text:
-        text = text.replace("e", ".0e")  # PyYAML takes `1e-05` for a string
-    elif isinstance(value, str) and language == "yaml" and _PLAIN_IN_YAML.fullmatch(value):
-        text = text if site.text.startswith(("'", '"')) else value
-    return text if site.text else f" {text}"
+    return notation.written_in(language, value, site.text)
 
 
 def naming_flags(context: Context, finding: Finding) -> Finding:
@@ -178,7 +168,7 @@ class _Settings:
             yield self._shown(given, (*key.around, *key.path))
             return
         text = " ".join(given.flag.values) if given else getattr(key.value.node, "value", None)
-        if link := isinstance(text, str) and _INTERPOLATION.fullmatch(text):
+        if link := isinstance(text, str) and notation.INTERPOLATION.fullmatch(text):
             target = (*(key.path[: -len(link[1])] if link[1] else ()), *path_of(link[2]))
             others = [other for other in self._keys if target in (other.path, named(other.path))]
             for other in filter(self._is_in_effect, others if depth else ()):

@@ -7,7 +7,6 @@ one that was read later does.
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import PurePath
@@ -15,10 +14,9 @@ from typing import NamedTuple
 
 from tensorsight.core.files import is_config
 from tensorsight.rules.queries.setting_sources.keys import Key, Path, keys_in, named, path_of, plain
+from tensorsight.static.syntax.configs import notation
 from tensorsight.static.syntax.tree import ParsedFile
 
-_PACKAGE = re.compile(r"(?:\s*#.*\n)*?\s*#\s*@package[ \t:]+(\S+)")
-_APPENDED = re.compile(r"\+([\w/]+(?:@[\w.]+)?)=\[?([\w./,-]+)\]?")
 _MOST_PARTS = 500
 
 
@@ -54,7 +52,7 @@ class _Composer:
         entries = [*self._bases(part), *self._defaults(part, primary)]
         entries += [] if part in entries else [part]
         if not inside:
-            for found in filter(None, map(_APPENDED.fullmatch, self._words)):
+            for found in filter(None, map(notation.APPENDED_GROUP.fullmatch, self._words)):
                 for option in found[2].split(","):
                     entries += self._selected(part, primary, found[1], option, or_another=False)
         for entry in dict.fromkeys(entries):
@@ -108,7 +106,7 @@ class _Composer:
             typed = [file for file in others if PurePath(file.path).stem in chosen]
             files = typed or files or others[:1]
         for file in files:
-            header = _PACKAGE.match(file.source.text)
+            header = notation.PACKAGE_HEADER.match(file.source.text)
             if header and not at and "_group_" not in header[1]:
                 yield _Part(file, _package((), header[1]))
             else:

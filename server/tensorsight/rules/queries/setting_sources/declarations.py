@@ -43,7 +43,7 @@ class Declarations:
         self.parsers: list[Site] = []
         is_derived = any(_is_parser(name) for file in files for name in file.imports.values())
         for file in files:
-            if is_derived or any(word in file.source.text for word in _WORDS):
+            if is_derived or file.source.may_name(*_WORDS):
                 self._read(file, is_derived)
 
     def _read(self, file: ParsedFile, is_derived: bool) -> None:

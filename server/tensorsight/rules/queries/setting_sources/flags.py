@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
 from tensorsight.rules.queries.setting_sources.keys import Path, path_of
-
-_OPTION = re.compile(r"--?[A-Za-z_][\w.+-]*(?:=|$)")
-_OVERRIDE = re.compile(r"\+{0,2}[A-Za-z_][\w.\[\]-]*=")
-# As yacs takes them: `MODEL.DIM 32`.
-_BARE_KEY = re.compile(r"[A-Za-z_]\w*(?:\.\w+)+|[A-Z][A-Z\d_]+")
+from tensorsight.static.syntax.configs import notation
 
 
 class Flag(NamedTuple):
@@ -36,23 +31,23 @@ def flags_in(words: Sequence[str]) -> Iterator[Flag]:
     """Each reading of the words. Only the value that the program held can tell which are right."""
     for at, word in enumerate(words):
         option, equals, value = word.partition("=")
-        if equals and (_OPTION.match(word) or _OVERRIDE.match(word)):
+        if equals and (notation.OPTION.match(word) or notation.OVERRIDE.match(word)):
             yield Flag(option, (value,), shlex.quote(word))
-        elif _OPTION.match(word):
+        elif notation.OPTION.match(word):
             values = tuple(takewhile(_is_value, words[at + 1 :]))
             yield Flag(word, values, shlex.join((word, *values)))
-            if re.fullmatch(r"-[A-Za-z]\d[\d.]*", word):
+            if notation.SHORT_OPTION_WITH_NUMBER.fullmatch(word):
                 yield Flag(word[:2], (word[2:],), word)
-        elif _BARE_KEY.fullmatch(word) and words[at + 1 :]:
+        elif notation.BARE_KEY.fullmatch(word) and words[at + 1 :]:
             yield Flag(word, (words[at + 1],), shlex.join(words[at : at + 2]))
 
 
 def _is_value(word: str) -> bool:
-    return not (_OPTION.match(word) or _OVERRIDE.match(word))
+    return not (notation.OPTION.match(word) or notation.OVERRIDE.match(word))
 
 
 def gives(flag: Flag, value: object) -> bool:
-    items = (item.strip("'\"") for text in flag.values for item in re.split(r"[\s,\[\]()]+", text))
+    items = (item.strip("'\"") for text in flag.values for item in notation.BETWEEN_ITEMS.split(text))
     return any(spells(text, value) for text in (*flag.values, *items))
 
 
