@@ -593,6 +593,58 @@ PLACED = {
         """,
         "is the string '0.9'",
     ),
+    "a mask passed for one that is never read": (
+        """
+        def attend(x, memory, mask):
+            return (x @ memory.mT).masked_fill(mask[:, None], -1e4).softmax(-1) @ memory
+        def decode(x, memory, own_mask, memory_mask):
+            x = attend(x, x, own_mask)
+            return attend(x, memory, own_mask)  # <- shape-mismatch
+        decode(torch.ones(2, 5, 4), torch.ones(2, 7, 4), torch.rand(2, 5) > 0.5, torch.rand(2, 7) > 0.5)
+        """,
+        "`memory_mask` has that, and is never used",
+    ),
+    "a size in a list that a helper loops over": (
+        """
+        def mlp(sizes):
+            return nn.Sequential(*[nn.Linear(a, b) for a, b in zip(sizes[:-1], sizes[1:])])
+        width = 6
+        encoder = mlp([4, 8, 5])
+        head = mlp([width + 1, 8, 1])  # <- shape-mismatch
+        head(encoder(torch.ones(2, 4)))
+        """,
+        "is built for size 7, but gets 5",
+    ),
+    "a length behind the same slice and flatten on both sides": (
+        """
+        class Net(nn.Module):
+            def forward(self, x):
+                x = torch.cat([x[:, :3], x], 1)
+                return x[:, 2:]  # <- shape-mismatch
+        labels = torch.zeros(3, 10).long()
+        logits = Net()(torch.randn(3, 10, 4))
+        F.cross_entropy(logits[:, :-1].reshape(-1, 4), labels[:, 1:].reshape(-1))
+        """,
+        "gets 30 and needs 27",
+    ),
+    "a convolution with no padding after upsampling": (
+        """
+        smooth = nn.Conv2d(2, 2, 3)  # <- shape-mismatch
+        skip = torch.ones(1, 2, 8, 8)
+        out = torch.cat([smooth(F.interpolate(F.max_pool2d(skip, 2), scale_factor=2)), skip], 1)
+        """,
+        "has no padding, so 8 becomes 6",
+    ),
+    "float labels, which are not swapped with the logits": (
+        """
+        def loss_of(logits):
+            labels = torch.full((len(logits),), -100.0)  # <- dtype-mismatch
+            return F.cross_entropy(logits.view(-1, 4), labels.view(-1))
+        loss_of(nn.Linear(2, 4)(torch.ones(int(torch.tensor(3)), 2)))
+        """,
+        "needs int64",
+    ),
+    "a stray comma": ("width = 4 * 2,  # <- torch-error\nnn.Linear(2, width)", "a tuple of 1"),
     "the target of an update": (
         """
         total = None  # <- uncaught-error
@@ -619,3 +671,24 @@ PLACED = {
 def test_placed(bench, code, said):
     (finding,) = bench.traced(code)
     assert said in finding.message
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import os\nroot = os.getenv('NO_SUCH_ROOT')\nos.path.join(root, 'stats.pt')",
+        "major, _ = torch.cuda.get_device_capability()\nif major < 99:\n    raise RuntimeError('too old')",
+    ],
+)
+def test_surroundings_that_a_variable_holds(bench, code):
+    report = bench.trace(code)
+    assert (report.trace.status, report.findings) == ("partial", ())
+
+
+def test_size_that_only_moves_the_clash_is_no_fix(bench):
+    (finding,) = bench.traced("""
+        table = torch.zeros(5, 4)  # <- shape-mismatch
+        out = torch.ones(3, 3, 4).flatten(0, 1) + table
+        loss = F.mse_loss(out, torch.ones(20).view(-1, 4))
+    """)
+    assert not any(fix.verified for fix in finding.fixes)

@@ -44,7 +44,7 @@ class Glimpse(NamedTuple):
             more = ", …" if self.keys[_KEYS_SHOWN:] else ""
             return f"a dict of {', '.join(self.keys[:_KEYS_SHOWN])}{more}"
         kind = "array" if self.kind == "ndarray" else self.kind
-        return f"{'an' if kind[:1].lower() in 'aeiou' else 'a'} {kind}"
+        return f"{'an' if kind[:1].lower() in 'aeio' and kind[:3] != 'One' else 'a'} {kind}"
 
 
 class Sighting(NamedTuple):

@@ -140,7 +140,9 @@ class Verifier:
             return trial._replace(result=_Result.FAILS)
         if trial.result is not _Result.WORKS and refinements and (more := self._refined(finding, trial)):
             further = self._try(finding, more, refinements - 1)
-            return further if further and further.result > trial.result else trial
+            trial = further if further and further.result > trial.result else trial
+        if trial.result is _Result.MOVES_ON and _moves_the_clash(trial.fix, trial.after.trace.evidence):
+            return trial._replace(result=_Result.FAILS)
         return trial
 
     def _harms(self, finding: Finding, trial: _Trial) -> Iterator[str]:
@@ -224,6 +226,14 @@ def _ran_past_fault(finding: Finding, old: Trace, new: Trace, revision: Revision
     spans = (finding.span, *(item.span for item in finding.related))
     places = (revision.new_span(span) for span in spans if old.reached(span))
     return 2 * after > before and all(new.reached(span) for span in places if span)
+
+
+def _moves_the_clash(fix: Fix, after: Evidence) -> bool:
+    """Whether the size that it replaced and the one that it wrote now fail against each other further on."""
+    calls = [failure.call for failure in after.failures if failure.call]
+    shapes = [operand.facts.shape or () for call in calls for operand in call.inputs[:2]]
+    pairs = zip(*(reversed(shape) for shape in shapes), strict=False) if len(shapes) == 2 else ()
+    return fix.resize is not None and any({*pair} == {fix.resize.old, fix.resize.new} for pair in pairs)
 
 
 def _is_general(finding: Finding) -> bool:

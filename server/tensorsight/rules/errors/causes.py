@@ -70,10 +70,11 @@ def values_read(failure: Failure) -> str:
     return "; ".join(f"{_quoted(clue)} is {_described(clue)}" for clue in shown[:_VALUES_SHOWN])
 
 
-def comes_from_outside(context: Context, trail: Trail) -> bool:
+def comes_from_outside(context: Context, failure: Failure, trail: Trail) -> bool:
     """Whether the program only lacks an argument or an environment variable, which the user may well give."""
     value = trail.clue.value
-    if not trail.hops or trail.clue.distance > _NEAR or not value.is_plain or value.plain:
+    is_involved = trail.clue.distance <= _NEAR or is_named_kind(failure, value)
+    if not trail.hops or not is_involved or not value.is_plain or value.plain:
         return False
     last = trail.hops[-1]
     if any(
@@ -196,6 +197,8 @@ def _label(trail: Trail, span: Span) -> str:
 
 
 def _made_here(context: Context, trail: Trail) -> Related:
+    if trail.clue.name.startswith("the "):
+        return Related(trail.span, f"{trail.clue.name} is made here")
     return Related(trail.span, f"{_name(context, trail)}, {_described(trail.clue)}, comes from here")
 
 

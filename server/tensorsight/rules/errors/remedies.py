@@ -46,6 +46,11 @@ def remedies_for(
         yield from _resized(failure, trail, others)
     elif value.kind.startswith("float") and ErrorText.WANTS_AN_INTEGER.found_in(failure.message):
         yield from _floored(last.site)
+    elif isinstance(last.site.node, ast.Tuple) and len(items := last.site.node.elts) == 1:
+        yield (
+            last.site.span,
+            edits.fix("remove", "drop the comma", edits.replace(last.site, last.site.to(items[0]).text)),
+        )
     elif is_item_for_sequence(failure, trail):
         yield from _whole_sequence(trail)
     elif clue.keys:

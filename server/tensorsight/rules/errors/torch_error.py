@@ -54,7 +54,7 @@ def check(context: Context) -> Iterator[Fault]:
         facts = "; ".join(f"{name} is {operand.facts.describe()}" for name, operand in operands)
         related = [note(operand.stack, f"{name} is made here") for name, operand in operands]
         trails = list(trails_of(context, failure))
-        if any(comes_from_outside(context, trail) for trail in trails):
+        if any(comes_from_outside(context, failure, trail) for trail in trails):
             continue
         values = f" ({facts})" if (facts := facts or values_read(failure)) else ""
         unexplained = Fault(

@@ -38,7 +38,7 @@ def check(context: Context) -> Iterator[Fault]:
         if failure.from_torch or not failure.stack:
             continue
         trails = list(trails_of(context, failure))
-        if any(comes_from_outside(context, trail) for trail in trails):
+        if any(comes_from_outside(context, failure, trail) for trail in trails):
             continue
         message = f"{failure.error}: {headline(failure)}" if failure.message else failure.error
         values = f" ({read})" if (read := values_read(failure)) else ""

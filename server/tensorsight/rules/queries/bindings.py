@@ -99,6 +99,10 @@ def parts_of(site: Site) -> list[Site]:
     """The expressions whose values a container, or the result of a call, may hold."""
     parts: list[ast.expr] = []
     match site.node:
+        case ast.List(elts=[]):
+            targets = (item for item in ast.walk(site.statement.node) if isinstance(item, ast.Attribute))
+            bound = (binding_of(site.to(item)) for item in targets if isinstance(item.ctx, ast.Store))
+            parts = [part for item in bound if item and item.value == site for part in _appended(item.target)]
         case ast.List(elts=parts) | ast.Tuple(elts=parts) | ast.Set(elts=parts) | ast.Dict(values=parts):
             pass
         case ast.ListComp(elt=item) | ast.GeneratorExp(elt=item) | ast.DictComp(value=item):

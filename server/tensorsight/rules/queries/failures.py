@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal, TypeVar
 
 from tensorsight.core.evidence import Failure, Node
-from tensorsight.core.ops import CONVERSIONS, INDEXING, MOVES, Marker
+from tensorsight.core.ops import CLASS_LOSSES, CONVERSIONS, INDEXING, LOSSES, MOVES, Marker
 from tensorsight.core.source import Span
 from tensorsight.core.suspects import (
     NotContiguous,
@@ -37,11 +37,25 @@ def kind_of(failure: Failure) -> Kind:
     if failure.has(OutOfRange) and (op in INDEXING or op == "binary_cross_entropy"):
         return "values"
     # `x @ w` with its operands exchanged may pass by accident; a loss's cannot.
-    if failure.has(Swapped) and (op in INDEXING or op.endswith("_loss")):
+    if (
+        failure.has(Swapped)
+        and (op in INDEXING or op.endswith("_loss"))
+        and not _is_prediction_first(failure)
+    ):
         return "order"
     if failure.has(WrongDtype):
         return "dtype"
     return "shape" if failure.has(NotContiguous, WrongRank, WrongAxes, WrongSize, WrongOption) else "other"
+
+
+def _is_prediction_first(failure: Failure) -> bool:
+    if failure.call is None or failure.call.op not in LOSSES or len(failure.call.inputs) < 2:
+        return False
+    first, second = (node.facts for node in failure.call.inputs[:2])
+    has_classes = (
+        failure.call.op in CLASS_LOSSES and second.rank is not None and (first.rank or 0) > second.rank
+    )
+    return has_classes or bool(first.requires_grad and not second.requires_grad)
 
 
 def failures_of(context: Context, kind: Kind) -> Iterator[tuple[Failure, Node]]:

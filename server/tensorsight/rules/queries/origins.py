@@ -20,6 +20,7 @@ from tensorsight.rules.queries import bindings, sightings
 from tensorsight.rules.queries.bindings import Binding
 from tensorsight.rules.queries.functions import returns_of
 from tensorsight.rules.queries.names import has_word
+from tensorsight.rules.queries.places import enclosing
 from tensorsight.rules.queries.settings import setting_for
 from tensorsight.rules.queries.syntax import is_name, key_path, keys_passed, member_of
 from tensorsight.static.syntax.tree import Function, argument, called_name
@@ -174,7 +175,14 @@ class _Follower:
             if binding and isinstance(binding.target.node, ast.arg) and isinstance(scope, Function):
                 passed = self._passed(Hop(site, callers), scope, name)
                 return (passed, True) if passed else None
-            return (self._assigned(binding, callers), False) if binding else None
+            if binding is None:
+                return None
+            source = self._assigned(binding, callers)
+            # A loop's variable only hands on an item of a list that is written elsewhere.
+            is_looped = isinstance(binding.target.statement.node, ast.For) or bool(
+                enclosing(binding.target, ast.comprehension)
+            )
+            return source, is_looped and source.site != binding.target
         imported = self.configured(site, [name]) if name in file.imports else None
         return (imported, False) if imported else None
 
@@ -310,6 +318,8 @@ class _Follower:
     def _container_chain(self, container: Hop) -> list[Hop]:
         if not self.nesting:
             return []
+        while isinstance(part := container.site.node, ast.Subscript) and isinstance(part.slice, ast.Slice):
+            container = container._replace(site=container.site.to(part.value))
         values = frozenset(sightings.seen_at(self.context, container.site))
         return replace(self, values=values, nesting=self.nesting - 1).chain(container)
 

@@ -163,7 +163,7 @@ def _size_source(node: Node, dim: int) -> tuple[Node, int] | None:
         and dim == len(shape) - len(weight.facts.shape) + 1
     ):
         return weight, int("transpose" in node.op)
-    if node.op in RECURRENT and dim == len(shape) - 1:
+    if (node.op in RECURRENT and dim == len(shape) - 1) or (node.op == "pad_packed_sequence" and dim < 2):
         return None
     if (
         node.op in RESHAPES

@@ -6,6 +6,7 @@ import ast
 import math
 
 from tensorsight.core.glimpses import Glimpse
+from tensorsight.core.source import Span
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.queries.numbers import constant_value
 
@@ -28,13 +29,19 @@ def literal(node: ast.AST) -> Glimpse | None:
     return Glimpse.of_literal(node.value) if isinstance(node, ast.Constant) else None
 
 
+def span_of(site: Site) -> Span:
+    """Where a probe reports it. That of a parameter leaves out its annotation."""
+    span = site.span
+    if isinstance(site.node, ast.arg):
+        return span._replace(end_line=span.line, end_column=span.column + len(site.node.arg))
+    return span
+
+
 def seen_at(context: Context, site: Site) -> dict[Glimpse, float]:
     """Each value with the last time that it was seen, or infinity where that is not known."""
     if written := literal(site.node):
         return {written: math.inf}
-    span = site.span
-    if isinstance(site.node, ast.arg):
-        span = span._replace(end_line=span.line, end_column=span.column + len(site.node.arg))
+    span = span_of(site)
     numbers = dict.fromkeys(map(Glimpse.of_literal, context.numbers_at(span)), math.inf)
     return numbers | context.sightings_at(span)
 

@@ -56,7 +56,7 @@ def size_origin(context: Context, tensor: Node, dim: int) -> SizeOrigin:
     if node.op in _SIZED_BY_ARGUMENTS and len(holding) > 1:
         sizes = node.facts.shape or ()
         holding = holding[min(sizes[:at].count(size), len(holding) - 1) :]
-    hops = chain(context, holding[0], node.stack[1:], node.layer) if holding else []
+    hops = chain(context, holding[0], node.stack[1:], node.layer, Glimpse.of_literal(size)) if holding else []
     return SizeOrigin(node, node.stack, size, hops)
 
 
@@ -66,7 +66,9 @@ def layer_size(context: Context, node: Node, layer: Layer, size: int | None, is_
     )
     if len(holding) > 1:
         holding.sort(key=lambda site: names_output(site) != is_output)
-    hops = chain(context, holding[0], layer.stack[1:], layer.parent) if holding else []
+    hops = (
+        chain(context, holding[0], layer.stack[1:], layer.parent, Glimpse.of_literal(size)) if holding else []
+    )
     if not hops and layer.stack and size is not None:
         hops = _passed_unseen(context, layer, size, is_output) or _in_library(context, layer, size, is_output)
     return SizeOrigin(node, layer.stack, size, hops, layer)

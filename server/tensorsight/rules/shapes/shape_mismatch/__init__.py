@@ -12,16 +12,28 @@ from tensorsight.rules.queries.failures import failures_of, suspects
 from tensorsight.rules.queries.provenance import is_weight
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.shapes.shape_mismatch.axis import by_choice_of_axis, joined_on_wrong_axis
+from tensorsight.rules.shapes.shape_mismatch.common_steps import by_common_steps
 from tensorsight.rules.shapes.shape_mismatch.layout import by_axes, by_rank, one_hot_target
 from tensorsight.rules.shapes.shape_mismatch.listed import by_listed_values
 from tensorsight.rules.shapes.shape_mismatch.pictures import by_picture_mode
 from tensorsight.rules.shapes.shape_mismatch.reasons import Explanation, Reason
 from tensorsight.rules.shapes.shape_mismatch.size import by_option, by_size
 from tensorsight.rules.shapes.shape_mismatch.slices import by_short_slice
+from tensorsight.rules.shapes.shape_mismatch.unused import by_unused_tensor
 from tensorsight.rules.shapes.shape_mismatch.wiring import by_wiring
 from tensorsight.rules.wording import note, op_title, shape_text
 
 _ALTERNATIVES = 3
+_OF_A_SIZE = (
+    by_size,
+    by_wiring,
+    by_unused_tensor,
+    by_choice_of_axis,
+    by_picture_mode,
+    by_listed_values,
+    by_short_slice,
+    by_common_steps,
+)
 
 
 @rule("shape-mismatch", "error", "both", generality=1)
@@ -58,14 +70,7 @@ def check(context: Context) -> Iterator[Fault]:
             *(by_rank(context, failure, call, *pair) for pair in suspects(failure, WrongRank)),
         ]
         for pair in suspects(failure, WrongSize):
-            for explain in (
-                by_size,
-                by_wiring,
-                by_choice_of_axis,
-                by_picture_mode,
-                by_listed_values,
-                by_short_slice,
-            ):
+            for explain in _OF_A_SIZE:
                 found += explain(context, failure, call, *pair)
         options = (suspect for suspect in failure.suspects if isinstance(suspect, WrongOption))
         found += (by_option(context, failure, call, suspect) for suspect in options)

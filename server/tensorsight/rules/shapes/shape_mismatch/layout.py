@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from tensorsight.core.evidence import Failure, Node
+from tensorsight.core.evidence import Failure, Node, Stack
 from tensorsight.core.facts import Shape
 from tensorsight.core.findings import Fix, Related
 from tensorsight.core.ops import (
@@ -73,10 +73,22 @@ def by_axes(
         reason = Reason.BATCH_AXIS_NOT_FIRST
     elif _has_channels_in_place(call, operand):
         reason = Reason.WORKS_ELSEWHERE
+    if (
+        used
+        and not _is_layer_or_loss(call)
+        and context.trace
+        and call.stack[:1] in context.once(_places, call.op)
+    ):
+        reason, fixes = Reason.WORKS_ELSEWHERE, []
     # Channels last to channels first keeps the other axes in their order.
     rest = [at for at in order if at != order[1]] if len(order) > 1 else []
     fault = Fault(span, message, "the axes are in another order", [_made(origin, name)], fixes)
     return Explanation(reason, fault, weaker=rest != sorted(rest))
+
+
+def _places(context: Context, op: str) -> set[Stack]:
+    """Where this op has passed."""
+    return {node.stack[:1] for node in context.ops((op,))}
 
 
 def _last_reordered(operand: Node, order: tuple[int, ...]) -> Node:

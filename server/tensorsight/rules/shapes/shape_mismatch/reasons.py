@@ -30,6 +30,7 @@ class Reason(IntEnum):
     AXES_INTO_OTHER_OP = auto()
     UPSAMPLING_ROUNDS_SIZE = auto()
     WRONG_PAIR = auto()
+    BEFORE_COMMON_STEPS = auto()
     LAYER_SIZE = auto()
     LITERAL_OPTION = auto()
     ARGUMENT_IN_MODEL = auto()

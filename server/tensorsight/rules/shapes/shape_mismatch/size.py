@@ -41,9 +41,11 @@ def by_size(
     context: Context, failure: Failure, call: Node, suspect: WrongSize, operand: Node
 ) -> Iterator[Explanation]:
     dim, wanted = suspect.dim, suspect.size
-    if rounded := _rounding(context, failure, call, suspect, operand):
-        yield rounded
     origin = size_origin(context, operand, dim)
+    if unpadded := _unpadded(context, call, origin, suspect):
+        yield unpadded
+    elif rounded := _rounding(context, failure, call, suspect, operand):
+        yield rounded
     layer = call.layer if call.layer and call.layer.has_torch_sizes else None
     if layer and operand.parameter_id is None and call.op != layer.kind and origin.node.stack == layer.stack:
         origin = layer_size(context, operand, layer, origin.size, is_output=False)  # a buffer
@@ -128,6 +130,22 @@ def _counts_samples(origin: SizeOrigin, operand: Node, dim: int) -> bool:
         or node.op in SELECTING
     )
     return is_data and at == 0 and node.layer is None and not _feeds_buffer(origin)
+
+
+def _unpadded(context: Context, call: Node, origin: SizeOrigin, suspect: WrongSize) -> Explanation | None:
+    """A convolution that was given just the size that is needed, and lost the margin of its kernel."""
+    made, lost = origin.node, suspect.size - (origin.size or 0)
+    if made.op not in CONVOLUTIONS or "transpose" in made.op or suspect.dim < 2 or not origin.stack:
+        return None
+    given, kernel = ((node.facts.shape or ())[suspect.dim : suspect.dim + 1] for node in made.inputs[:2])
+    if (given, kernel) != ((suspect.size,), (lost + 1,)) or lost % 2 or call.op not in ("cat", "add"):
+        return None
+    site = context.site(origin.stack[0])
+    message = (
+        f"{op_title(made)} has no padding, so {suspect.size} becomes {origin.size} before {op_title(call)}"
+    )
+    fix = edits.fix("add_op", "pad its input", edits.set_keyword(site, "padding", str(lost // 2)))
+    return Explanation(Reason.UPSAMPLING_ROUNDS_SIZE, Fault(site.span, message, "not padded", fixes=[fix]))
 
 
 def _rounding(

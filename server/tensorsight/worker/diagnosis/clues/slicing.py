@@ -68,6 +68,10 @@ class Slice:
         frame = self._frames[0]
         tests = reading.condition_of(frame.path) if frame.path else None
         self.names |= reading.names_in(subjects or tests or frame.failing)
+        # A test of the machine is often kept in a variable first.
+        for name in list(self.names) if tests and frame.source else ():
+            made = reading.definitions_of(name, frame.function or frame.path[0], frame.entry.tb_lineno)
+            self.names |= reading.names_in(node for node, _ in islice(made, 1))
         if subjects:
             self._steps += (_Step(0, Read(subject), 0) for subject in subjects)
         elif tests is None:
