@@ -645,6 +645,50 @@ PLACED = {
         "needs int64",
     ),
     "a stray comma": ("width = 4 * 2,  # <- torch-error\nnn.Linear(2, width)", "a tuple of 1"),
+    "a size that the other side is computed from": (
+        """
+        class Head(nn.Module):
+            def __init__(self, given, out):
+                super().__init__()
+                self.weight = nn.Parameter(torch.ones(given, out))
+            def forward(self, x):
+                return x @ self.weight
+        def build(width, count):
+            heads = [Head(3, width) for _ in range(count)]
+            return heads, Head(width, 2)  # <- shape-mismatch
+        heads, last = build(8, 5)
+        last(torch.cat([head(torch.ones(4, 3)) for head in heads], 1))
+        """,
+        "needs 40",
+    ),
+    "a device that is left at its default": (
+        """
+        def causal(length, device="cpu"):
+            return torch.ones(length, length).triu(1).bool().to(device)
+        scores = torch.ones(3, 3).cuda()
+        mask = causal(3)  # <- device-mismatch
+        scores.masked_fill(mask, 0)
+        """,
+        "`device` is not passed",
+    ),
+    "a module that returns a tensor in one branch": (
+        """
+        class Attend(nn.Module):
+            def forward(self, x, with_weights=False):
+                if with_weights:
+                    return x, x
+                return x * 2  # <- uncaught-error
+        out, weights = Attend()(torch.ones(3, 4))
+        """,
+        "returns 2 values elsewhere",
+    ),
+    "a float behind a product": (
+        """
+        each = 16 / 4  # <- torch-error
+        nn.Linear(16, each * 4)
+        """,
+        "is 16.0",
+    ),
     "the target of an update": (
         """
         total = None  # <- uncaught-error

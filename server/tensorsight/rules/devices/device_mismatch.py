@@ -33,7 +33,7 @@ from tensorsight.rules.queries.places import (
     receiver,
 )
 from tensorsight.rules.queries.provenance import device_path, is_weight, last_placed
-from tensorsight.rules.queries.syntax import owners
+from tensorsight.rules.queries.syntax import calls, owners
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.training_events import parameter_ids
 from tensorsight.rules.wording import note, op_title
@@ -153,6 +153,15 @@ def _explain(context: Context, failure: Failure, call: Node, stray: Node, home: 
         built = context.site(owner.stack[0])
         message = f"this `{owner.kind}` stays on {where}, and {meets}"
         return Fault(built.span, message, "never moved", fixes=[_moved(context, built, home)])
+    if left_out := _default_device(context, origin):
+        keyword, caller = left_out
+        expression = device_expression(context, caller, home)
+        change = edits.set_keyword(caller, keyword, expression) if expression else None
+        fix = edits.fix("move_to_device", f"pass `{keyword}={expression}`", change, subject="device=")
+        message = f"`{keyword}` is not passed, so {name} is made on {where}, and {meets}"
+        return Fault(
+            caller.span, message, "no device", [note(origin.stack, "it is made here")], [fix, at_use]
+        )
     if held := container_holding(context, path):
         message = (
             f"a module does not move what {held.quoted('this')} holds, so that stays on {where} and {meets}"
@@ -208,6 +217,17 @@ def _path_past_copies(context: Context, tensor: Node) -> list[Node]:
             break
         path = [*path, *device_path(model)]
     return path
+
+
+def _default_device(context: Context, made: Node) -> tuple[str, Site] | None:
+    """The parameter that names the device where a tensor is made, and the call that left it out."""
+    statement = context.site(made.stack[0]).statement if made.stack else None
+    given = (device_argument(statement.to(call)) for call in calls(statement.node)) if statement else ()
+    ends = (chain(context, item, made.stack[1:])[-1] for item in given if item)
+    return next(
+        ((hop.default_of, context.site(hop.callers[0])) for hop in ends if hop.default_of and hop.callers),
+        None,
+    )
 
 
 def _unmoved_module(call: Node, path: list[Node]) -> Layer | None:

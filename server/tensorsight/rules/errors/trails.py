@@ -47,7 +47,22 @@ def trails_of(context: Context, failure: Failure) -> Iterator[Trail]:
             if tensor and odd_dim(failure, tensor) is not None:
                 yield from _of_tensor(context, failure, clue._replace(node=tensor, aspect="shape"), tensor)
             else:
-                yield Trail(clue, hops)
+                yield Trail(clue, _to_first_float(context, hops) if clue.value.kind == "float" else hops)
+
+
+def _to_first_float(context: Context, hops: list[Hop]) -> list[Hop]:
+    """Sums and products of integers are integers, so one float among them is why the result is one."""
+    site = hops[-1].site
+    if not isinstance(site.node, ast.BinOp) or isinstance(site.node.op, ast.Div):
+        return hops
+    seen = {part: sightings.latest_value(context, part) for part in site.operands()}
+    match [(part, value) for part, value in seen.items() if value and value.kind == "float"]:
+        case [(part, value)] if not sightings.literal(part.node):
+            earlier = origins.chain(context, part, hops[-1].callers, value=value)
+            # A ratio that is written as a float is meant to be one.
+            if isinstance(earlier[-1].site.node, ast.BinOp):
+                return _to_first_float(context, [*hops, *earlier])
+    return hops
 
 
 def odd_dim(failure: Failure, tensor: Node) -> int | None:

@@ -58,6 +58,9 @@ def _of_rank(context: Context, failure: Failure, tensor: Node, count: int) -> Fa
 
 
 def _returned(context: Context, failure: Failure, given: Site) -> Site | None:
+    if tensors := [value.node for value in context.values_at(given.span)]:
+        sites = (context.site(value.span) for value in context.evidence.values if value.node is tensors[-1])
+        return next((site for site in sites if isinstance(site.file.parent(site.node), ast.Return)), None)
     value = sightings.latest_value(context, given)
     hops = origins.chain(context, given, failure.stack[1:], value=value) if value else []
     return next(

@@ -72,7 +72,9 @@ def names_holding(context: Context, site: Site, wanted: int) -> list[str]:
         if is_named and (
             item.text.startswith("self.") or item.file.function_of(item.node) in (function, None)
         ):
-            if _is_setting(item) and _can_stand_at(item, site):
+            # An item of a list fits by chance, unless the wrong size is one too.
+            is_odd_item = _is_item(item) and not _is_item(site)
+            if _is_setting(item) and not is_odd_item and _can_stand_at(item, site):
                 names[item.text] = None
     return list(names)[:2]
 
@@ -106,6 +108,12 @@ def _parameters_holding(context: Context, site: Site, tensor: Node) -> list[Site
     function = site.file.function_of(site.node)
     given = map(site.to, function.args.args) if function else ()
     return [item for item in given if any(value.node is tensor for value in context.values_at(item.span))]
+
+
+def _is_item(site: Site) -> bool:
+    node = site.node
+    is_size = getattr(getattr(node, "value", None), "attr", "") == "shape"
+    return isinstance(node, ast.Subscript) and numbers.constant_value(node.slice) is not None and not is_size
 
 
 def _is_setting(site: Site) -> bool:

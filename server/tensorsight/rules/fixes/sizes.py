@@ -109,6 +109,7 @@ def _scaled(
         for term in terms:
             for share in context.numbers_at(term.span)[-1:]:
                 if share > 0 and share + wanted - size > 0:
+                    yield from _renamed(context, term, share, share + wanted - size)
                     yield from _scaled(context, term, share, share + wanted - size, (), multiply)
     elif len(parts := operands_of(site, ast.Mult)) > 1:
         literals = [(part, value) for part in parts if (value := numbers.constant_value(part.node))]
@@ -119,12 +120,25 @@ def _scaled(
             yield edits.fix(
                 "resize", f"change the factors to {' * '.join(map(str, tail))}", *changes, subject="*"
             )
+        for part in parts:
+            for factor in context.numbers_at(part.span)[-1:]:
+                if factor and wanted * factor % size == 0:
+                    yield from _renamed(context, part, factor, wanted * factor // size)
         for part, factor in reversed(literals):
             if wanted * factor % size == 0:
                 resize = Resize(factor, wanted * factor // size, f"change the factor {factor} to")
                 yield _resized(resize, "*", edits.replace(part, str(resize.new)))
-    elif multiply and wanted % size == 0 and wanted // size <= _LARGEST_FACTOR:
+    elif multiply and wanted % size == 0:
         resize = Resize(1, wanted // size, f"multiply {site.quoted('it')} by")
         is_term = isinstance(getattr(site.file.parent(site.node), "op", None), ast.Add)
-        change = (edits.append if is_term else edits.operate)(site, f" * {resize.new}")
-        yield _resized(resize, site.quoted(""), change)
+        # Twice a size is mostly two directions or two halves, and a name that holds 2 does so by chance.
+        names = size_names.names_holding(context, site, resize.new)[:1] if resize.new > 2 else []
+        for written in names or [str(resize.new)] * (resize.new <= _LARGEST_FACTOR):
+            change = (edits.append if is_term else edits.operate)(site, f" * {written}")
+            yield _resized(resize, site.quoted(""), change, written)
+
+
+def _renamed(context: Context, part: Site, old: int, new: int) -> Iterator[Fix | None]:
+    """Another name for one term or factor, as `d_v` for `d_k`."""
+    if isinstance(part.node, ast.Name | ast.Attribute):
+        yield from (_named(part, name, old, new) for name in size_names.names_holding(context, part, new)[:1])

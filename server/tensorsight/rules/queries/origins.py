@@ -182,7 +182,9 @@ class _Follower:
             is_looped = isinstance(binding.target.statement.node, ast.For) or bool(
                 enclosing(binding.target, ast.comprehension)
             )
-            return source, is_looped and source.site != binding.target
+            # A number that has a name only for this one use is picked where it is written.
+            is_lone = len(file.scopes.reads.get(name, ())) == 1 and bool(sightings.literal(source.site.node))
+            return source, (is_looped or is_lone) and source.site != binding.target
         imported = self.configured(site, [name]) if name in file.imports else None
         return (imported, False) if imported else None
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
 from tensorsight.core.evidence import Layer, Node, Stack
@@ -100,16 +100,25 @@ class Witnesses:
         fed = size_origin(self._context, passed.inputs[0], checked_dim(passed) or 0)
         return bool(fed.hops and origin.hops) and fed.hops[-1].site == origin.hops[-1].site
 
-    def odd_use(self, origin: SizeOrigin, feeding: Collection[Stack] = ()) -> SizeOrigin:
+    def odd_use(
+        self, origin: SizeOrigin, feeding: Collection[Stack] = (), rivals: Sequence[SizeOrigin] = ()
+    ) -> SizeOrigin:
         """The origin without the definitions that are right for another layer.
 
-        Nor can a change help that also resizes the layers built at `feeding`, which give the other side.
+        Nor can a change help that also resizes the other side: the layers built at `feeding`, or its
+        `rivals`. If those are all in the model, a definition that other layers share is cleared too.
         """
         if len(origin.hops) < 2:
             return origin
         readers = self._readers_of(origin.size or 0)
+        theirs = {_place(hop) for rival in rivals for hop in rival.hops}
+        is_internal = bool(rivals) and all(rival.layer or rival.node.layer for rival in rivals)
+        own = len(readers.layers.get(_place(origin.hops[0]), ()))
         taken = (
-            place in readers.proven or not readers.layers.get(place, set()).isdisjoint(feeding)
+            place in readers.proven
+            or place in theirs
+            or not readers.layers.get(place, set()).isdisjoint(feeding)
+            or (is_internal and len(readers.layers.get(place, ())) > own + 1)
             for place in map(_place, origin.hops)
         )
         shared = next((at for at, is_taken in enumerate(taken) if is_taken), 0)

@@ -12,6 +12,7 @@ from tensorsight.core.suspects import WrongSize
 from tensorsight.rules.context import Context
 from tensorsight.rules.fixes.sizes import resize_fixes
 from tensorsight.rules.queries.failures import suspects
+from tensorsight.rules.queries.places import is_in_module
 from tensorsight.rules.queries.provenance import size_path
 from tensorsight.rules.queries.sizes import size_origin
 from tensorsight.rules.rule import Fault
@@ -42,7 +43,7 @@ def by_common_steps(
         own, other = earlier
     origin = size_origin(context, *own)
     # Outside the model lies the data, which the model has to follow.
-    if other is None or own == start or origin.span is None or origin.node.layer is None:
+    if other is None or own == start or origin.span is None or not _is_in_model(context, origin.node):
         return
     shapes = [shape_text(side.tensor.facts.shape) for side in (own, other)]
     clash = f"{op_title(call)} gets {start.size} and needs {suspect.size}"
@@ -50,7 +51,11 @@ def by_common_steps(
     fixes = list(resize_fixes(context, origin, other.size))
     related = [note(size_origin(context, *other).stack, f"the size {other.size} comes from here")]
     fault = Fault(origin.span, message, f"{own.size} from here", related, fixes)
-    yield Explanation(Reason.BEFORE_COMMON_STEPS, fault)
+    yield Explanation(Reason.BEFORE_COMMON_STEPS, fault, weaker=not origin.hops)
+
+
+def _is_in_model(context: Context, node: Node) -> bool:
+    return node.layer is not None or any(is_in_module(context, context.site(span)) for span in node.stack)
 
 
 def _step_back(*sides: _Axis) -> tuple[_Axis, _Axis] | None:

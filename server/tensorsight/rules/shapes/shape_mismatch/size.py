@@ -72,7 +72,7 @@ def by_size(
     if layer and partner is None:
         partner = Partner(layer_size(context, operand, layer, wanted, is_output=False))
     witnesses = context.once(Witnesses)
-    origin = witnesses.odd_use(origin)
+    origin = witnesses.odd_use(origin, rivals=_parts_of(context, partner))
     if origin.span is None:
         return
     along = f"dimension {dim} of {name}, {shape_text(operand.facts.shape)}"
@@ -215,7 +215,8 @@ def _by_layer_size(
     if passed and other and not other.hops and witnesses.only_echoes(passed, origin):
         passed = None
     else:
-        origin = witnesses.odd_use(origin, set(_feeding(data, partner.dim)) if data and partner else ())
+        feeding = set(_feeding(data, partner.dim)) if data and partner else ()
+        origin = witnesses.odd_use(origin, feeding, _parts_of(context, partner))
     if other and _sets_both(context, origin, other):
         origin = origin._replace(hops=[origin.hops[0]._replace(relayed=False)])
     if origin.span is None:
@@ -232,6 +233,17 @@ def _by_layer_size(
     fixes = [] if passed else list(_resized(context, origin, wanted, partner))
     reason = Reason.WORKS_ELSEWHERE if passed else Reason.LAYER_SIZE if other else Reason.LONE_LAYER_SIZE
     yield Explanation(reason, Fault(origin.span, message, f"expects {origin.size}", related, fixes))
+
+
+def _parts_of(context: Context, side: Partner | None) -> list[SizeOrigin]:
+    """The origin of a size, and those of what a join adds up to it."""
+    if side is None or side.tensor is None:
+        return []
+    last, at = size_path(side.tensor, side.dim)[-1]
+    parts = [
+        part for part in last.inputs[:_MOST_PARTS] if last.op == "cat" and part.facts.rank == last.facts.rank
+    ]
+    return [side.origin, *(size_origin(context, part, at) for part in parts)]
 
 
 def _feeding(tensor: Node, dim: int) -> Iterator[Stack]:

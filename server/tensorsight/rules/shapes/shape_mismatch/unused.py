@@ -21,10 +21,11 @@ from tensorsight.static.syntax.tree import Function, ParsedFile
 def by_unused_tensor(
     context: Context, failure: Failure, call: Node, suspect: WrongSize, operand: Node
 ) -> Iterator[Explanation]:
-    for node, dim in size_path(operand, suspect.dim) if context.trace else ():
+    path = size_path(operand, suspect.dim) if context.trace else []
+    for (node, dim), user in zip(path, (call, *(node for node, _ in path)), strict=False):
         shape = node.facts.shape or ()
         fitting = (*shape[:dim], suspect.size, *shape[dim + 1 :])
-        stacks = (failure.stack[depth:] for depth in range(len(failure.stack)))
+        stacks = (user.stack[depth:] for depth in range(len(user.stack)))
         for used in filter(None, (context.expression_for(node, stack) for stack in stacks)):
             function = used.file.function_of(used.node)
             if function is None or not isinstance(used.node, ast.Name):
