@@ -667,7 +667,7 @@ PLACED = {
             return torch.ones(length, length).triu(1).bool().to(device)
         scores = torch.ones(3, 3).cuda()
         mask = causal(3)  # <- device-mismatch
-        scores.masked_fill(mask, 0)
+        scores = scores.masked_fill(mask, 0)
         """,
         "`device` is not passed",
     ),

@@ -22,7 +22,7 @@ def by_short_slice(
     missing = suspect.size - ((operand.facts.shape or ())[suspect.dim] or 0)
     for node, dim in _makers(operand, suspect.dim) if missing > 0 else ():
         got = (node.facts.shape or ())[dim] or 0
-        if node.op != "getitem" or not node.stack or got + missing not in _lengths_asked(node):
+        if node.op != "getitem" or not node.stack or got + missing != _length_asked(node, dim):
             continue
         whole = size_origin(context, node, dim)
         # A table that the model made too short is the table's fault.
@@ -45,14 +45,17 @@ def _makers(tensor: Node, dim: int) -> Iterator[tuple[Node, int]]:
         yield from size_path(part, at) if part.facts.rank == last.facts.rank else ()
 
 
-def _lengths_asked(node: Node) -> Iterator[int]:
+def _length_asked(node: Node, dim: int) -> int | None:
+    """By the slice that gives this dimension of the result."""
     index = node.option("1")
-    for part in index if isinstance(index, tuple) else (index,):
-        start, colon, stop = str(part).partition(":")
-        if colon and stop.isdigit() and (start.isdigit() or not start):
-            yield int(stop) - int(start or 0)
-        elif colon and not stop and start[:1] == "-" and start[1:].isdigit():
-            yield -int(start)
+    parts = [part for part in (index if isinstance(index, tuple) else (index,)) if type(part) is not int]
+    if "..." in parts:
+        at = parts.index("...")
+        parts[at : at + 1] = [":"] * ((node.facts.rank or 0) - len(parts) + 1)
+    start, colon, stop = str(parts[dim]).partition(":") if dim < len(parts) else ("", "", "")
+    if colon and stop.isdigit() and (start.isdigit() or not start):
+        return int(stop) - int(start or 0)
+    return -int(start) if colon and not stop and start[:1] == "-" and start[1:].isdigit() else None
 
 
 def _is_table(context: Context, stack: Stack) -> bool:

@@ -114,7 +114,10 @@ class Slice:
         span = frame.source.span(node) if frame.source else None
         seen = self._probes.latest_at(span) if span and value is UNKNOWN else None
         if value is UNKNOWN and seen is None and isinstance(node, ast.Subscript):
-            self._take(step._replace(read=step.read._replace(node=node.value)))
+            # The shape of a tensor's item is asked where a sequence of tensors was expected.
+            is_item = step.read.aspect == "shape" and isinstance(node.slice, ast.Constant)
+            aspect = None if is_item else step.read.aspect
+            self._take(step._replace(read=step.read._replace(node=node.value, aspect=aspect)))
         if (value is UNKNOWN and seen is None) or _is_code(value):
             return
         name, rivals = ast.unparse(node), tuple(islice(_rivals(frame, step.read.rivals), _MOST_RIVALS))
