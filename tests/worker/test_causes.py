@@ -538,3 +538,201 @@ def test_list_that_a_library_was_built_with(bench, mean, written):
     """
     (finding,) = bench.traced(code)
     assert written in bench.fixed(finding) if written else not finding.fixes
+
+
+# Each has the program, and words of its finding.
+PLACED = {
+    "a device that is copied from a stray tensor": (
+        """
+        def mask_for(lengths):
+            return torch.arange(4, device=lengths.device) < lengths
+        scores = torch.randn(2, 4).cuda()
+        lengths = torch.ones(2, 1)  # <- device-mismatch
+        torch.where(mask_for(lengths), scores, 0.0)
+        """,
+        "`lengths` is made on the CPU",
+    ),
+    "a slice that falls short, behind a join and a padded convolution": (
+        """
+        smooth = nn.Conv1d(2, 2, 3, padding=1, padding_mode="circular")
+        history, horizon = torch.randn(1, 2, 5), 8
+        future = torch.zeros_like(history[:, :, -horizon:])  # <- shape-mismatch
+        out = smooth(torch.cat([history, future], 2)) + torch.randn(1, 2, 13)
+        """,
+        "asks for 8 and gets 5",
+    ),
+    "a subclass of a layer, sized by the wrong attribute": (
+        """
+        class Dense(nn.Linear):
+            def forward(self, x):
+                return F.linear(x, self.weight, self.bias)
+        class Net(nn.Module):
+            def __init__(self, sizes, hidden=12):
+                super().__init__()
+                self.width, self.hidden = sum(sizes), hidden
+                self.neck = nn.Linear(self.width, self.hidden)
+                self.head = Dense(self.width, 2)  # <- shape-mismatch
+            def forward(self, x):
+                return self.head(self.neck(x))
+        Net([3, 5])(torch.ones(2, 8))
+        """,
+        "is built for size 8, but gets 12",
+    ),
+    "groups that do not fit the input": (
+        """
+        norm = nn.GroupNorm(4, 8)  # <- shape-mismatch
+        for (x,) in DataLoader(TensorDataset(torch.eye(4).diag_embed().unsqueeze(1)), batch_size=2):
+            norm(x)
+        """,
+        "is built for size 8, but gets 1",
+    ),
+    "a number as text beside a tensor": (
+        """
+        options = {"discount": "0.9"}  # <- torch-error
+        target = torch.ones(3) * options["discount"]
+        """,
+        "is the string '0.9'",
+    ),
+    "a mask passed for one that is never read": (
+        """
+        def attend(x, memory, mask):
+            return (x @ memory.mT).masked_fill(mask[:, None], -1e4).softmax(-1) @ memory
+        def decode(x, memory, own_mask, memory_mask):
+            x = attend(x, x, own_mask)
+            return attend(x, memory, own_mask)  # <- shape-mismatch
+        decode(torch.ones(2, 5, 4), torch.ones(2, 7, 4), torch.rand(2, 5) > 0.5, torch.rand(2, 7) > 0.5)
+        """,
+        "`memory_mask` has that, and is never used",
+    ),
+    "a size in a list that a helper loops over": (
+        """
+        def mlp(sizes):
+            return nn.Sequential(*[nn.Linear(a, b) for a, b in zip(sizes[:-1], sizes[1:])])
+        width = 6
+        encoder = mlp([4, 8, 5])
+        head = mlp([width + 1, 8, 1])  # <- shape-mismatch
+        head(encoder(torch.ones(2, 4)))
+        """,
+        "is built for size 7, but gets 5",
+    ),
+    "a length behind the same slice and flatten on both sides": (
+        """
+        class Net(nn.Module):
+            def forward(self, x):
+                x = torch.cat([x[:, :3], x], 1)
+                return x[:, 2:]  # <- shape-mismatch
+        labels = torch.zeros(3, 10).long()
+        logits = Net()(torch.randn(3, 10, 4))
+        F.cross_entropy(logits[:, :-1].reshape(-1, 4), labels[:, 1:].reshape(-1))
+        """,
+        "gets 30 and needs 27",
+    ),
+    "a convolution with no padding after upsampling": (
+        """
+        smooth = nn.Conv2d(2, 2, 3)  # <- shape-mismatch
+        skip = torch.ones(1, 2, 8, 8)
+        out = torch.cat([smooth(F.interpolate(F.max_pool2d(skip, 2), scale_factor=2)), skip], 1)
+        """,
+        "has no padding, so 8 becomes 6",
+    ),
+    "float labels, which are not swapped with the logits": (
+        """
+        def loss_of(logits):
+            labels = torch.full((len(logits),), -100.0)  # <- dtype-mismatch
+            return F.cross_entropy(logits.view(-1, 4), labels.view(-1))
+        loss_of(nn.Linear(2, 4)(torch.ones(int(torch.tensor(3)), 2)))
+        """,
+        "needs int64",
+    ),
+    "a stray comma": ("width = 4 * 2,  # <- torch-error\nnn.Linear(2, width)", "a tuple of 1"),
+    "a size that the other side is computed from": (
+        """
+        class Head(nn.Module):
+            def __init__(self, given, out):
+                super().__init__()
+                self.weight = nn.Parameter(torch.ones(given, out))
+            def forward(self, x):
+                return x @ self.weight
+        def build(width, count):
+            heads = [Head(3, width) for _ in range(count)]
+            return heads, Head(width, 2)  # <- shape-mismatch
+        heads, last = build(8, 5)
+        last(torch.cat([head(torch.ones(4, 3)) for head in heads], 1))
+        """,
+        "needs 40",
+    ),
+    "a device that is left at its default": (
+        """
+        def causal(length, device="cpu"):
+            return torch.ones(length, length).triu(1).bool().to(device)
+        scores = torch.ones(3, 3).cuda()
+        mask = causal(3)  # <- device-mismatch
+        scores = scores.masked_fill(mask, 0)
+        """,
+        "`device` is not passed",
+    ),
+    "a module that returns a tensor in one branch": (
+        """
+        class Attend(nn.Module):
+            def forward(self, x, with_weights=False):
+                if with_weights:
+                    return x, x
+                return x * 2  # <- uncaught-error
+        out, weights = Attend()(torch.ones(3, 4))
+        """,
+        "returns 2 values elsewhere",
+    ),
+    "a float behind a product": (
+        """
+        each = 16 / 4  # <- torch-error
+        nn.Linear(16, each * 4)
+        """,
+        "is 16.0",
+    ),
+    "the target of an update": (
+        """
+        total = None  # <- uncaught-error
+        for loss in (1.0, 2.0):
+            total += loss
+        """,
+        "`total` is None",
+    ),
+    "an array whose size a tensor's slice set": (
+        """
+        def restore(rows):
+            rows *= np.ones((6, 3))
+        out = torch.randn(1, 6, 3)
+        out = out[:, :, -1:]  # <- uncaught-error
+        out = out.detach().numpy()
+        restore(out.squeeze(0))
+        """,
+        "[1, 6, 1]",
+    ),
+}
+
+
+@pytest.mark.parametrize(("code", "said"), PLACED.values(), ids=PLACED)
+def test_placed(bench, code, said):
+    (finding,) = bench.traced(code)
+    assert said in finding.message
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import os\nroot = os.getenv('NO_SUCH_ROOT')\nos.path.join(root, 'stats.pt')",
+        "major, _ = torch.cuda.get_device_capability()\nif major < 99:\n    raise RuntimeError('too old')",
+    ],
+)
+def test_surroundings_that_a_variable_holds(bench, code):
+    report = bench.trace(code)
+    assert (report.trace.status, report.findings) == ("partial", ())
+
+
+def test_size_that_only_moves_the_clash_is_no_fix(bench):
+    (finding,) = bench.traced("""
+        table = torch.zeros(5, 4)  # <- shape-mismatch
+        out = torch.ones(3, 3, 4).flatten(0, 1) + table
+        loss = F.mse_loss(out, torch.ones(20).view(-1, 4))
+    """)
+    assert not any(fix.verified for fix in finding.fixes)

@@ -60,7 +60,7 @@ PROVOKED = [
     ("WRONG_PARAMETERS", "", "nn.Linear(1)"),
     ("WRONG_PARAMETERS", "", "nn.Linear(1, 1, width=1)"),
     ("WRONG_COUNT_TO_UNPACK", "", "first, second = torch.ones(3)"),
-    ("WANTS_AN_INTEGER", "", "torch.ones(2.0, 2)"),
+    ("WANTS_AN_INTEGER", "", "torch.ones(4).view(2, 2.0)"),
     ("WORD", "", "F.interpolate(torch.ones(1, 1, 1), 2, mode='near')"),
     ("ABOUT_THE_MACHINE", NO_GPU, "torch.ones(2).cuda()"),
     ("ABOUT_NONE", "", "nn.Linear(None, 1)"),
@@ -69,6 +69,7 @@ PROVOKED = [
     ("ABOUT_A_TUPLE", "", "torch.relu(nn.GRU(2, 2)(torch.ones(1, 2)))"),
     ("NOT_A_PARAMETER", "layer = nn.Linear(1, 1)", "layer.weight = torch.ones(1, 1)"),
     ("SUGGESTED_FLAG", "", "nn.utils.rnn.pack_padded_sequence(torch.ones(2, 2), [1, 2])"),
+    ("SHAPE", "", "torch.ones(2).add_(torch.ones(3, 2))"),
     ("NUMBER", "", "nn.Linear(7, 1)(torch.ones(2, 5))"),
     (
         "BROADCAST_WARNING",
@@ -111,4 +112,4 @@ def test_every_text_is_provoked():
 @pytest.mark.parametrize(("name", "setup", "code"), PROVOKED, ids=[row[0] for row in PROVOKED])
 def test_torch_gives_the_text(in_worker, name, setup, code):
     output = in_worker(setup, f"try:\n    {code}\nexcept Exception as error:\n    print('raised:', error)")
-    assert ErrorText[name].found_in(output.partition("raised:")[2]), output
+    assert ErrorText[name].found_in(output.partition("raised: ")[2]), output

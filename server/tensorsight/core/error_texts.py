@@ -67,6 +67,7 @@ class ErrorText(Enum):
     NO_LOSS = r"did not return a loss"
     WORD = r"[A-Za-z][\w-]*"
     NOT_FINITE = r"(?i)\b(nans?|non-?finite|not finite)\b"
+    SHAPE = r"[(\[]\d+(, ?\d+)*,?[)\]]"
     NUMBER = r"\d+"
     BROADCAST_WARNING = r"broadcast"
     # Modules and data
@@ -88,3 +89,9 @@ class ErrorText(Enum):
 
     def findall(self, error: object) -> list[re.Match[str]]:
         return list(re.finditer(self.value, str(error)))
+
+
+def has_word(message: str, word: str, is_whole: bool = False) -> bool:
+    """A word that `is_whole` is no part of a dotted name or of a decimal number either."""
+    before, after = (r"[\w.]", r"\w|\.\d") if is_whole else (r"\w", r"\w")
+    return re.search(rf"(?<!{before}){re.escape(word)}(?!{after})", message) is not None

@@ -33,6 +33,7 @@ from tensorsight.rules.queries.places import (
     receiver,
 )
 from tensorsight.rules.queries.provenance import device_path, is_weight, last_placed
+from tensorsight.rules.queries.syntax import calls, owners
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.training_events import parameter_ids
 from tensorsight.rules.wording import note, op_title
@@ -141,8 +142,10 @@ def _is_optional(move: Site) -> bool:
 
 
 def _explain(context: Context, failure: Failure, call: Node, stray: Node, home: Node) -> Fault | None:
-    path, name = device_path(stray), context.name_of(stray, failure.stack)
+    path, name = _path_past_copies(context, stray), context.name_of(stray, failure.stack)
     origin, used = last_placed(path), context.expression_for(stray, failure.stack)
+    if origin not in device_path(stray):
+        name = context.name_of(origin)
     where = "the CPU" if stray.facts.device == "cpu" else stray.facts.device
     meets = f"meets a tensor on {home.facts.device or 'cuda'} in {op_title(call)}"
     at_use = used and _moved(context, used, home)
@@ -150,6 +153,15 @@ def _explain(context: Context, failure: Failure, call: Node, stray: Node, home: 
         built = context.site(owner.stack[0])
         message = f"this `{owner.kind}` stays on {where}, and {meets}"
         return Fault(built.span, message, "never moved", fixes=[_moved(context, built, home)])
+    if left_out := _default_device(context, origin):
+        keyword, caller = left_out
+        expression = device_expression(context, caller, home)
+        change = edits.set_keyword(caller, keyword, expression) if expression else None
+        fix = edits.fix("move_to_device", f"pass `{keyword}={expression}`", change, subject="device=")
+        message = f"`{keyword}` is not passed, so {name} is made on {where}, and {meets}"
+        return Fault(
+            caller.span, message, "no device", [note(origin.stack, "it is made here")], [fix, at_use]
+        )
     if held := container_holding(context, path):
         message = (
             f"a module does not move what {held.quoted('this')} holds, so that stays on {where} and {meets}"
@@ -191,6 +203,31 @@ def _explain(context: Context, failure: Failure, call: Node, stray: Node, home: 
     message = f"{blamed.quoted(name) if entry else name} is still on {where}, and {meets}"
     made = note(origin.stack, "it is made here")
     return Fault(blamed.span, message, "not moved", [made], [entry and _moved(context, entry, home), at_use])
+
+
+def _path_past_copies(context: Context, tensor: Node) -> list[Node]:
+    """What is made with `device=lengths.device` is only where `lengths` is."""
+    path = device_path(tensor)
+    while (made := last_placed(path)).stack and (given := device_argument(context.site(made.stack[0]))):
+        written = chain(context, given, made.stack[1:])[-1].site
+        spans = (written.to(owner).span for owner in owners(written.node, "device"))
+        seen = (value.node for span in spans for value in context.values_at(span))
+        model = next((node for node in seen if node and node.facts.device == tensor.facts.device), None)
+        if model is None or model in path:
+            break
+        path = [*path, *device_path(model)]
+    return path
+
+
+def _default_device(context: Context, made: Node) -> tuple[str, Site] | None:
+    """The parameter that names the device where a tensor is made, and the call that left it out."""
+    statement = context.site(made.stack[0]).statement if made.stack else None
+    given = (device_argument(statement.to(call)) for call in calls(statement.node)) if statement else ()
+    ends = (chain(context, item, made.stack[1:])[-1] for item in given if item)
+    return next(
+        ((hop.default_of, context.site(hop.callers[0])) for hop in ends if hop.default_of and hop.callers),
+        None,
+    )
 
 
 def _unmoved_module(call: Node, path: list[Node]) -> Layer | None:

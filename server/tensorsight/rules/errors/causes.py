@@ -13,7 +13,7 @@ from tensorsight.core.source import Span
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.errors import remedies
 from tensorsight.rules.errors.misnamed import misnamed
-from tensorsight.rules.errors.trails import Trail, is_named, is_named_kind, last_name
+from tensorsight.rules.errors.trails import Trail, is_named, is_named_kind, last_name, odd_dim
 from tensorsight.rules.errors.unpacking import unpacked
 from tensorsight.rules.queries.failures import symptom
 from tensorsight.rules.queries.syntax import calls, members
@@ -70,14 +70,15 @@ def values_read(failure: Failure) -> str:
     return "; ".join(f"{_quoted(clue)} is {_described(clue)}" for clue in shown[:_VALUES_SHOWN])
 
 
-def comes_from_outside(context: Context, trail: Trail) -> bool:
+def comes_from_outside(context: Context, failure: Failure, trail: Trail) -> bool:
     """Whether the program only lacks an argument or an environment variable, which the user may well give."""
     value = trail.clue.value
-    if not trail.hops or trail.clue.distance > _NEAR or not value.is_plain or value.plain:
+    is_involved = trail.clue.distance <= _NEAR or is_named_kind(failure, value)
+    if not trail.hops or not is_involved or not value.is_plain or value.plain:
         return False
     last = trail.hops[-1]
     if any(
-        members(hop.site.node) & {"environ", "getenv"} or "os.getenv" in hop.site.text for hop in trail.hops
+        members(hop.site.node) & {"environ", "getenv"} or calls(hop.site.node, "getenv") for hop in trail.hops
     ):
         return True
     is_option = not last.flag and bool(calls(last.site.statement.node, "add_argument"))
@@ -104,11 +105,14 @@ def _suspicion(context: Context, failure: Failure, trail: Trail) -> _Suspicion:
     is_about_class = failure.error in ("TypeError", "AttributeError") or clue.aspect == "kind"
     if clue.aspect in ("dtype", "device") and is_near and failure.is_checked:
         return _Suspicion.CHECKED_DTYPE
-    if is_near and is_about_class and is_named_kind(failure, value) and _is_unexpected(failure, clue):
+    is_named_class = is_named_kind(failure, value) or remedies.is_number_as_text(failure, value)
+    if is_near and is_about_class and is_named_class and _is_unexpected(failure, clue):
         is_meant = not in_library and remedies.is_optional(context, trail)
         return _Suspicion.OPTIONAL_NONE if is_meant else _Suspicion.WRONG_CLASS
     if lookup:
         return _Suspicion.UNRELATED
+    if clue.node and clue.aspect == "shape" and odd_dim(failure, clue.node) is not None:
+        return _Suspicion.CHECKED_TENSOR
     if failure.is_checked and is_near:
         if clue.node:
             return _Suspicion.CHECKED_TENSOR if clue.aspect else _Suspicion.UNPROVEN
@@ -193,6 +197,8 @@ def _label(trail: Trail, span: Span) -> str:
 
 
 def _made_here(context: Context, trail: Trail) -> Related:
+    if trail.clue.name.startswith("the "):
+        return Related(trail.span, f"{trail.clue.name} is made here")
     return Related(trail.span, f"{_name(context, trail)}, {_described(trail.clue)}, comes from here")
 
 

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tensorsight.core.error_texts import ErrorText
+from tensorsight.core.error_texts import ErrorText, has_word
 from tensorsight.core.evidence import Clue, Failure, Node, Owner, Stack
 from tensorsight.core.glimpses import Glimpse, Sighting
 from tensorsight.core.source import Span
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.queries import bindings, origins, provenance, sightings
 from tensorsight.rules.queries.origins import Hop
+from tensorsight.rules.queries.places import receiver
 from tensorsight.rules.queries.sizes import size_origin
 from tensorsight.static.syntax.tree import argument
 
 _MOST_FOLLOWED = 24
+_MOST_METHODS = 6
 _COMMON_KINDS = ("list", "tuple", "dict", "set", "ndarray")
 
 
@@ -42,12 +43,55 @@ def trails_of(context: Context, failure: Failure) -> Iterator[Trail]:
         if clue.node:
             yield from _of_tensor(context, failure, clue, clue.node)
         elif hops := next(filter(None, _chains(context, failure, clue)), None):
-            yield Trail(clue, hops)
+            tensor = _tensor_behind(context, hops[-1]) if clue.value.kind == "ndarray" else None
+            if tensor and odd_dim(failure, tensor) is not None:
+                yield from _of_tensor(context, failure, clue._replace(node=tensor, aspect="shape"), tensor)
+            else:
+                yield Trail(clue, _to_first_float(context, hops) if clue.value.kind == "float" else hops)
+
+
+def _to_first_float(context: Context, hops: list[Hop]) -> list[Hop]:
+    """Sums and products of integers are integers, so one float among them is why the result is one."""
+    site = hops[-1].site
+    if not isinstance(site.node, ast.BinOp) or isinstance(site.node.op, ast.Div):
+        return hops
+    seen = {part: sightings.latest_value(context, part) for part in site.operands()}
+    match [(part, value) for part, value in seen.items() if value and value.kind == "float"]:
+        case [(part, value)] if not sightings.literal(part.node):
+            earlier = origins.chain(context, part, hops[-1].callers, value=value)
+            # A ratio that is written as a float is meant to be one.
+            if isinstance(earlier[-1].site.node, ast.BinOp):
+                return _to_first_float(context, [*hops, *earlier])
+    return hops
+
+
+def odd_dim(failure: Failure, tensor: Node) -> int | None:
+    """The one dimension in which two shapes that the error quotes differ, if one of them is the tensor's."""
+    quoted = (ErrorText.NUMBER.findall(match[0]) for match in ErrorText.SHAPE.findall(failure.message))
+    shapes, own = [tuple(int(size[0]) for size in sizes) for sizes in quoted], tensor.facts.shape or ()
+    if len(shapes) != 2 or not any(own[-len(shape) :] == shape for shape in shapes):
+        return None
+    pairs = enumerate(zip(*(shape[::-1] for shape in shapes), strict=False), start=1)
+    dims = [len(own) - back for back, (first, second) in pairs if first != second]
+    return dims[0] if len(dims) == 1 and len(shapes[0]) == len(shapes[1]) else None
+
+
+def _tensor_behind(context: Context, hop: Hop) -> Node | None:
+    """The tensor that an array was taken from, through methods such as `numpy` and `squeeze`."""
+    for _ in range(_MOST_METHODS):
+        owner = receiver(hop.site)
+        if owner is None:
+            return None
+        if seen := context.values_at(owner.span):
+            return seen[-1].node
+        hop = origins.chain(context, owner, hop.callers)[-1]
+    return None
 
 
 def last_name(clue: Clue) -> str:
     """`mean` for `self._mean`."""
-    return "" if " " in clue.name else str(re.findall(r"[A-Za-z]\w*|$", clue.name)[-2:][0])
+    names = [match[0] for match in ErrorText.WORD.findall(clue.name)]
+    return "" if " " in clue.name or not names else names[-1]
 
 
 def built_at(context: Context, value: Glimpse) -> Site | None:
@@ -64,6 +108,7 @@ def _of_tensor(context: Context, failure: Failure, clue: Clue, node: Node) -> It
     }
     quoted = {int(match[0]) for match in ErrorText.NUMBER.findall(failure.message)}
     dims = [at for at, size in enumerate(node.facts.shape or ()) if size in quoted]
+    dims = dims if (odd := odd_dim(failure, node)) is None else [odd]
     if clue.aspect == "shape" and len(dims) == 1 and (origin := size_origin(context, node, dims[0])).stack:
         yield Trail(clue, origin.hops, origin.node if origin.node.stack else None)
         return
@@ -141,8 +186,9 @@ def _sightings_of(context: Context, value: Glimpse) -> list[Sighting]:
 
 
 def is_named_kind(failure: Failure, value: Glimpse) -> bool:
-    kind = "None(Type)?" if value.kind == "NoneType" else re.escape(value.kind)
-    return re.search(rf"\b{kind}\b", failure.message) is not None
+    return has_word(failure.message, value.kind) or (
+        value.kind == "NoneType" and has_word(failure.message, "None")
+    )
 
 
 def is_named(failure: Failure, clue: Clue) -> bool:
@@ -151,6 +197,4 @@ def is_named(failure: Failure, clue: Clue) -> bool:
     if clue.value.is_plain and clue.value.kind != "bool":
         words.append(str(clue.value.plain))
     words += clue.keys[:1] if clue.keys else ()
-    return any(
-        re.search(rf"(?<![\w.]){re.escape(word)}(?!\w|\.\d)", failure.message) for word in words if word
-    )
+    return any(has_word(failure.message, word, is_whole=True) for word in words if word)

@@ -26,7 +26,7 @@ class Binding(NamedTuple):
 def mentions(context: Context, site: Site, name: str) -> Iterator[Site]:
     """The nodes that define, assign, pass or call this name, in the site's file and then in all that ran."""
     for path in dict.fromkeys([site.file.path, *(context.trace.sources if context.trace else ())]):
-        if name in context.workspace.source(path).text:
+        if context.workspace.source(path).may_name(name):
             file = context.workspace.file(path)
             yield from (Site(file, node) for node in mentions_in(file, name))
 
@@ -99,6 +99,10 @@ def parts_of(site: Site) -> list[Site]:
     """The expressions whose values a container, or the result of a call, may hold."""
     parts: list[ast.expr] = []
     match site.node:
+        case ast.List(elts=[]):
+            targets = (item for item in ast.walk(site.statement.node) if isinstance(item, ast.Attribute))
+            bound = (binding_of(site.to(item)) for item in targets if isinstance(item.ctx, ast.Store))
+            parts = [part for item in bound if item and item.value == site for part in _appended(item.target)]
         case ast.List(elts=parts) | ast.Tuple(elts=parts) | ast.Set(elts=parts) | ast.Dict(values=parts):
             pass
         case ast.ListComp(elt=item) | ast.GeneratorExp(elt=item) | ast.DictComp(value=item):

@@ -20,6 +20,7 @@ from tensorsight.rules.queries import bindings, sightings
 from tensorsight.rules.queries.bindings import Binding
 from tensorsight.rules.queries.functions import returns_of
 from tensorsight.rules.queries.names import has_word
+from tensorsight.rules.queries.places import enclosing
 from tensorsight.rules.queries.settings import setting_for
 from tensorsight.rules.queries.syntax import is_name, key_path, keys_passed, member_of
 from tensorsight.static.syntax.tree import Function, argument, called_name
@@ -132,6 +133,8 @@ class _Follower:
         match site.node:
             case ast.Name(id=name, ctx=ast.Load()):
                 return self._of_variable(hop, name)
+            case ast.Name(id=name) if _is_failed_update(self.context, site):
+                return self._of_variable(hop, name)
             case ast.Attribute(ctx=ast.Load()) | ast.Subscript(ctx=ast.Load()) if key := member_of(site.node):
                 return self._of_member(hop, site.node.value, key)
             case ast.Subscript(value=ast.Attribute(value=held)) if self.context.values_at(site.to(held).span):
@@ -157,7 +160,7 @@ class _Follower:
         site, file = hop.site, hop.site.file
         functions = [item for item in file.ancestors(site.node) if isinstance(item, Function)]
         for scope in (*functions, file.tree):
-            found = bindings.variable_bindings(site, name, scope)
+            found = [item for item in bindings.variable_bindings(site, name, scope) if item.target != site]
             if isinstance(scope, Function) and (parameter := bindings.parameter_of(scope, name)):
                 found.append(Binding(site.to(parameter[0]), None))
             elif isinstance(scope, Function) and name in _collectors(scope) and not found:
@@ -172,7 +175,16 @@ class _Follower:
             if binding and isinstance(binding.target.node, ast.arg) and isinstance(scope, Function):
                 passed = self._passed(Hop(site, callers), scope, name)
                 return (passed, True) if passed else None
-            return (self._assigned(binding, callers), False) if binding else None
+            if binding is None:
+                return None
+            source = self._assigned(binding, callers)
+            # A loop's variable only hands on an item of a list that is written elsewhere.
+            is_looped = isinstance(binding.target.statement.node, ast.For) or bool(
+                enclosing(binding.target, ast.comprehension)
+            )
+            # A number that has a name only for this one use is picked where it is written.
+            is_lone = len(file.scopes.reads.get(name, ())) == 1 and bool(sightings.literal(source.site.node))
+            return source, (is_looped or is_lone) and source.site != binding.target
         imported = self.configured(site, [name]) if name in file.imports else None
         return (imported, False) if imported else None
 
@@ -184,7 +196,9 @@ class _Follower:
             is_inside = function is file.function_of(site.node)
             is_built = function is not None and function.name == "__init__" and cls is not None
             callers = hop.callers if is_inside else self._construction(cls.name) if cls and is_built else ()
-            return self._assigned(binding, callers), is_inside and is_built
+            given = getattr(binding.value and binding.value.node, "id", "")
+            is_argument = function is not None and bindings.parameter_of(function, given) is not None
+            return self._assigned(binding, callers), is_inside and is_built and is_argument
         for holder in self._container_chain(Hop(site.to(owner), hop.callers)):
             if (part := bindings.named_part(holder.site, name)) and self._may_hold(part):
                 return Hop(part, holder.callers), False
@@ -306,6 +320,8 @@ class _Follower:
     def _container_chain(self, container: Hop) -> list[Hop]:
         if not self.nesting:
             return []
+        while isinstance(part := container.site.node, ast.Subscript) and isinstance(part.slice, ast.Slice):
+            container = container._replace(site=container.site.to(part.value))
         values = frozenset(sightings.seen_at(self.context, container.site))
         return replace(self, values=values, nesting=self.nesting - 1).chain(container)
 
@@ -330,6 +346,13 @@ class _Follower:
 
     def _may_hold(self, site: Site) -> bool:
         return sightings.may_hold(self.context, site, self.values)
+
+
+def _is_failed_update(context: Context, target: Site) -> bool:
+    """As in `total += loss`, which read its target and wrote nothing."""
+    statement = target.statement
+    stops = (failure.stack[0] for failure in context.evidence.failures if failure.stack)
+    return isinstance(statement.node, ast.AugAssign) and any(map(statement.span.contains, stops))
 
 
 def _collectors(function: Function) -> list[str]:

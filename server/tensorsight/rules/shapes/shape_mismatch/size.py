@@ -41,10 +41,12 @@ def by_size(
     context: Context, failure: Failure, call: Node, suspect: WrongSize, operand: Node
 ) -> Iterator[Explanation]:
     dim, wanted = suspect.dim, suspect.size
-    if rounded := _rounding(context, failure, call, suspect, operand):
-        yield rounded
     origin = size_origin(context, operand, dim)
-    layer = call.layer if call.layer and call.layer.from_torch else None
+    if unpadded := _unpadded(context, call, origin, suspect):
+        yield unpadded
+    elif rounded := _rounding(context, failure, call, suspect, operand):
+        yield rounded
+    layer = call.layer if call.layer and call.layer.has_torch_sizes else None
     if layer and operand.parameter_id is None and call.op != layer.kind and origin.node.stack == layer.stack:
         origin = layer_size(context, operand, layer, origin.size, is_output=False)  # a buffer
     opposite = [
@@ -61,15 +63,16 @@ def by_size(
     if layer and origin.layer is layer:
         yield from _by_layer_size(context, call, origin, wanted, partner)
         return
-    if layer and call.op == layer.kind and suspect.role == "0":
-        # The module rejected its input before any weight was used.
+    is_grouped = call.op == "group_norm" and dim == 1 and not other
+    if layer and (call.op == layer.kind or is_grouped) and suspect.role == "0":
+        # No other weight passes: the module rejected its input before using any, or its groups do not fit.
         expected = layer_size(context, operand, layer, wanted, is_output=False)
         if expected.hops and origin.size:
             yield from _by_layer_size(context, call, expected, origin.size, Partner(origin, operand, dim))
     if layer and partner is None:
         partner = Partner(layer_size(context, operand, layer, wanted, is_output=False))
     witnesses = context.once(Witnesses)
-    origin = witnesses.odd_use(origin)
+    origin = witnesses.odd_use(origin, rivals=_parts_of(context, partner))
     if origin.span is None:
         return
     along = f"dimension {dim} of {name}, {shape_text(operand.facts.shape)}"
@@ -127,6 +130,22 @@ def _counts_samples(origin: SizeOrigin, operand: Node, dim: int) -> bool:
         or node.op in SELECTING
     )
     return is_data and at == 0 and node.layer is None and not _feeds_buffer(origin)
+
+
+def _unpadded(context: Context, call: Node, origin: SizeOrigin, suspect: WrongSize) -> Explanation | None:
+    """A convolution that was given just the size that is needed, and lost the margin of its kernel."""
+    made, lost = origin.node, suspect.size - (origin.size or 0)
+    if made.op not in CONVOLUTIONS or "transpose" in made.op or suspect.dim < 2 or not origin.stack:
+        return None
+    given, kernel = ((node.facts.shape or ())[suspect.dim : suspect.dim + 1] for node in made.inputs[:2])
+    if (given, kernel) != ((suspect.size,), (lost + 1,)) or lost % 2 or call.op not in ("cat", "add"):
+        return None
+    site = context.site(origin.stack[0])
+    message = (
+        f"{op_title(made)} has no padding, so {suspect.size} becomes {origin.size} before {op_title(call)}"
+    )
+    fix = edits.fix("add_op", "pad its input", edits.set_keyword(site, "padding", str(lost // 2)))
+    return Explanation(Reason.UPSAMPLING_ROUNDS_SIZE, Fault(site.span, message, "not padded", fixes=[fix]))
 
 
 def _rounding(
@@ -196,7 +215,8 @@ def _by_layer_size(
     if passed and other and not other.hops and witnesses.only_echoes(passed, origin):
         passed = None
     else:
-        origin = witnesses.odd_use(origin, set(_feeding(data, partner.dim)) if data and partner else ())
+        feeding = set(_feeding(data, partner.dim)) if data and partner else ()
+        origin = witnesses.odd_use(origin, feeding, _parts_of(context, partner))
     if other and _sets_both(context, origin, other):
         origin = origin._replace(hops=[origin.hops[0]._replace(relayed=False)])
     if origin.span is None:
@@ -213,6 +233,17 @@ def _by_layer_size(
     fixes = [] if passed else list(_resized(context, origin, wanted, partner))
     reason = Reason.WORKS_ELSEWHERE if passed else Reason.LAYER_SIZE if other else Reason.LONE_LAYER_SIZE
     yield Explanation(reason, Fault(origin.span, message, f"expects {origin.size}", related, fixes))
+
+
+def _parts_of(context: Context, side: Partner | None) -> list[SizeOrigin]:
+    """The origin of a size, and those of what a join adds up to it."""
+    if side is None or side.tensor is None:
+        return []
+    last, at = size_path(side.tensor, side.dim)[-1]
+    parts = [
+        part for part in last.inputs[:_MOST_PARTS] if last.op == "cat" and part.facts.rank == last.facts.rank
+    ]
+    return [side.origin, *(size_origin(context, part, at) for part in parts)]
 
 
 def _feeding(tensor: Node, dim: int) -> Iterator[Stack]:

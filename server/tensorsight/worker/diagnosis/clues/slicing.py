@@ -68,6 +68,10 @@ class Slice:
         frame = self._frames[0]
         tests = reading.condition_of(frame.path) if frame.path else None
         self.names |= reading.names_in(subjects or tests or frame.failing)
+        # A test of the machine is often kept in a variable first.
+        for name in list(self.names) if tests and frame.source else ():
+            made = reading.definitions_of(name, frame.function or frame.path[0], frame.entry.tb_lineno)
+            self.names |= reading.names_in(node for node, _ in islice(made, 1))
         if subjects:
             self._steps += (_Step(0, Read(subject), 0) for subject in subjects)
         elif tests is None:
@@ -75,6 +79,8 @@ class Slice:
             is_statement = bool(frame.path) and isinstance(frame.path[-1], ast.stmt)
             failing: list[ast.expr] = [ast.Tuple(frame.failing)] if is_statement else frame.failing
             self._steps += (_Step(0, read, 0) for read in self._operands(failing))
+            if is_statement and isinstance(updated := frame.path[-1], ast.AugAssign):
+                self._steps.append(_Step(0, Read(updated.target), 0))
         else:
             for at, test in enumerate(tests):
                 self._add(0, test, min(at, 1))
@@ -108,7 +114,10 @@ class Slice:
         span = frame.source.span(node) if frame.source else None
         seen = self._probes.latest_at(span) if span and value is UNKNOWN else None
         if value is UNKNOWN and seen is None and isinstance(node, ast.Subscript):
-            self._take(step._replace(read=step.read._replace(node=node.value)))
+            # The shape of a tensor's item is asked where a sequence of tensors was expected.
+            is_item = step.read.aspect == "shape" and isinstance(node.slice, ast.Constant)
+            aspect = None if is_item else step.read.aspect
+            self._take(step._replace(read=step.read._replace(node=node.value, aspect=aspect)))
         if (value is UNKNOWN and seen is None) or _is_code(value):
             return
         name, rivals = ast.unparse(node), tuple(islice(_rivals(frame, step.read.rivals), _MOST_RIVALS))
