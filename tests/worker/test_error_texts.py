@@ -69,6 +69,7 @@ PROVOKED = [
     ("ABOUT_A_TUPLE", "", "torch.relu(nn.GRU(2, 2)(torch.ones(1, 2)))"),
     ("NOT_A_PARAMETER", "layer = nn.Linear(1, 1)", "layer.weight = torch.ones(1, 1)"),
     ("SUGGESTED_FLAG", "", "nn.utils.rnn.pack_padded_sequence(torch.ones(2, 2), [1, 2])"),
+    ("NOT_FINITE", "", "torch.distributions.Normal(torch.tensor(torch.nan), 1)"),
     ("SHAPE", "", "torch.ones(2).add_(torch.ones(3, 2))"),
     ("NUMBER", "", "nn.Linear(7, 1)(torch.ones(2, 5))"),
     (

@@ -177,7 +177,13 @@ class Verifier:
         return None
 
     def _fresh(self, after: Outcome, revision: Revision) -> list[Finding]:
-        remaining = (item for item in after.findings if item.severity != "hint")
+        # A last resort may have been there all along, behind the warning that was fixed.
+        hides = any(old.severity == "warning" and not _is_general(old) for old in self.before.findings)
+        remaining = (
+            item
+            for item in after.findings
+            if item.severity != "hint" and not (hides and item.severity == "warning" and _is_general(item))
+        )
         return [
             item for item in remaining if not any(revision.is_same(old, item) for old in self.before.findings)
         ]

@@ -56,7 +56,7 @@ class Loop:
         self.iterations = self.pattern = 0
         self.began, self.entered = 0.0, loops.last_iteration
         self.number: int | None = None
-        self.is_ending = False
+        self.is_ending = self.is_cut = False
 
 
 class ShortLoops(Feature, Observer):
@@ -202,7 +202,9 @@ class ShortLoops(Feature, Observer):
         return self._spent() + ahead >= _BUDGETS_TOLERATED * budget
 
     def _remember(self, loop: Loop, cut: bool) -> None:
-        if loop.number is not None and loop.number < _LOOPS_REMEMBERED:
+        # A library's loop is asked about again for its last batch, which comes after the cut.
+        if loop.number is not None and loop.number < _LOOPS_REMEMBERED and not loop.is_cut:
+            loop.is_cut = cut
             self._runs[loop.number : loop.number + 1] = [LoopRun(loop.iterations, cut)]
 
     def _stir(self) -> None:

@@ -55,7 +55,7 @@ class BirthWatcher(Feature, Observer):
         return run.request.finds_births
 
     def patches(self) -> Iterator[Patch]:
-        yield wrap(compat.FETCH, self._fetch, "tells which sample holds a NaN")
+        yield wrap(compat.LOADER_FETCH, self._fetch, "tells which sample holds a NaN")
 
     def start(self, on_removal: ExitStack) -> None:
         on_removal.callback(self.stop)
