@@ -689,6 +689,33 @@ PLACED = {
         """,
         "is 16.0",
     ),
+    "arguments in another order than their names": (
+        """
+        def save(epoch, path):
+            return path + ".%d" % epoch
+        folder = "runs"
+        for epoch in range(2):
+            save(folder, epoch)  # <- uncaught-error
+        """,
+        "`save` gets `folder` as `epoch`",
+    ),
+    "an item of what a module returns": (
+        """
+        class Quantize(nn.Module):
+            def forward(self, x):
+                penalty = 0.0  # <- torch-error
+                return x, penalty
+        class Stack(nn.ModuleList):
+            def forward(self, x):
+                penalties = []
+                for layer in self:
+                    x, penalty = layer(x)
+                    penalties.append(penalty)
+                return x, torch.stack(penalties)
+        Stack([Quantize(), Quantize()])(torch.ones(2))
+        """,
+        "is 0.0",
+    ),
     "the target of an update": (
         """
         total = None  # <- uncaught-error

@@ -300,3 +300,13 @@ def test_a_class_traces_without_the_packages_that_it_only_names(bench):
             def plot(self): absent_a.plot()
         """
     assert bench.trace(code, "Net").reason is None
+
+
+def test_an_inert_writer_still_makes_its_folder(bench):
+    bench.traced("""
+        import os
+        from torch.utils.tensorboard import SummaryWriter
+        SummaryWriter(log_dir="runs/first").add_scalar("loss", torch.ones(()))
+        assert os.listdir("runs") == ["first"]
+    """)
+    assert not (bench.folder / "runs").exists()

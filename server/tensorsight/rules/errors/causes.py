@@ -13,6 +13,7 @@ from tensorsight.core.source import Span
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.errors import remedies
 from tensorsight.rules.errors.misnamed import misnamed
+from tensorsight.rules.errors.swapped import swapped
 from tensorsight.rules.errors.trails import Trail, is_named, is_named_kind, last_name, odd_dim
 from tensorsight.rules.errors.unpacking import unpacked
 from tensorsight.rules.queries.failures import symptom
@@ -52,7 +53,12 @@ def explained(context: Context, failure: Failure, trails: list[Trail], unexplain
     certain = [fault for suspicion, fault in faults.values() if suspicion < _Suspicion.UNPROVEN]
     named = [*misnamed(context, failure, trails), *unpacked(context, failure)]
     is_wrong_class = any(suspicion is _Suspicion.WRONG_CLASS for suspicion, _ in faults.values())
-    best, *others = [*(certain + named if is_wrong_class else named + certain), unexplained]
+    involved = [trail for trail in ranked if _suspicion(context, failure, trail) < _Suspicion.UNPROVEN]
+    best, *others = [
+        *swapped(failure, involved),
+        *(certain + named if is_wrong_class else named + certain),
+        unexplained,
+    ]
     if best is not unexplained and best.span[:2] == unexplained.span[:2]:
         best = replace(best, fixes=[*best.fixes, *unexplained.fixes])
     others += (fault for suspicion, fault in faults.values() if suspicion is _Suspicion.UNPROVEN)

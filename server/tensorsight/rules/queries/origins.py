@@ -102,6 +102,12 @@ class _Follower:
         """The part of a container that holds the value."""
         hops = self._container_chain(container)
         parts = [Hop(part, hop.callers) for hop in hops for part in bindings.parts_of(hop.site)]
+        if (
+            hops
+            and isinstance(hops[-1].site.node, ast.Call)
+            and not any(self._holds(part.site) for part in parts)
+        ):
+            parts += self._returned_items(hops[-1])
         if holding := [part for part in parts if self._holds(part.site)]:
             # Of two equal numbers, either may be meant.
             is_ambiguous = holding[1:] and any(value.kind == "int" for value in self.values)
@@ -296,6 +302,19 @@ class _Follower:
         unseen = [item for item in found if not self.context.sightings_at(item.span)]
         best = direct or (found if named and len(found) == 1 else unseen)
         return Hop(best[0], callers) if len(best) == 1 else None
+
+    def _returned_items(self, call: Hop) -> list[Hop]:
+        """Those of the tuples that some module returns, where the call does not say which one ran."""
+        if call.site.file.qualified(getattr(call.site.node, "func", call.site.node)):
+            return []
+        functions = self._functions(call.site, "forward")
+        results = (item.to(result) for item in functions for result in returns_of(item.node))  # type: ignore[arg-type]
+        tuples = (item for item in results if isinstance(item.node, ast.Tuple))
+        items = [
+            Hop(part, (call.site.span, *call.callers)) for item in tuples for part in bindings.parts_of(item)
+        ]
+        holding = [item for item in items if self._holds(item.site)]
+        return holding if len(holding) == 1 else []
 
     def _functions(self, near: Site, *names: str) -> list[Site]:
         found = (item for name in names for item in bindings.mentions(self.context, near, name))

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import importlib
+import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from pathlib import PurePath
 from typing import Any
 
 from tensorsight.worker.base import LIGHTNING_PACKAGES
@@ -57,11 +59,27 @@ def _wandb(name: str) -> InertValue:
     return module
 
 
+class _Writer(InertValue):
+    """Programs go on to use the folder that a `SummaryWriter` makes."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        folder = next(iter(args), None) or kwargs.get("log_dir") or kwargs.get("logdir")
+        if isinstance(folder, str | PurePath):
+            os.makedirs(folder, exist_ok=True)
+        return self
+
+
+def _tensorboard(name: str) -> InertValue:
+    module = InertValue(name)
+    vars(module).update(SummaryWriter=_Writer(f"{name}.SummaryWriter"))
+    return module
+
+
 LOGGERS: dict[str, Callable[[str], InertValue]] = {
     "wandb": _wandb,
     "mlflow": InertValue,
-    "tensorboardX": InertValue,
-    "torch.utils.tensorboard": InertValue,
+    "tensorboardX": _tensorboard,
+    "torch.utils.tensorboard": _tensorboard,
 }
 # These run for real where they are installed, because they reject tensors that a plain run would.
 PLOTTERS = frozenset({"matplotlib", "seaborn", "pylab", "mpl_toolkits"})

@@ -37,6 +37,8 @@ def by_axes(
     order, shape = suspect.order, operand.facts.shape or ()
     if operand.parameter_id is not None and operand.layer and operand.layer.from_torch:
         return None
+    if call.op in ("expand_as", "view_as", "reshape_as") and suspect.role != "0":
+        return None  # it only says what is wanted
     origin, used = _last_reordered(operand, order), context.expression_for(operand, failure.stack)
     name = context.name_of(operand, failure.stack, "the input")
     wanted = tuple(shape[at] for at in order)
