@@ -77,8 +77,8 @@ BORN = {
     "a row that is masked whole": (
         f"""
         scores = model(x)
-        masked = scores.masked_fill(torch.arange(8)[:, None] == 5, float("-inf"))
-        loss = (masked.softmax(-1) * x).sum(){MARK}
+        masked = scores.masked_fill(torch.arange(8)[:, None] == 5, float("-inf")){MARK}
+        loss = (masked.softmax(-1) * x).sum()
         """,
         "`softmax` gives NaN at [5, 0], since the whole row is minus infinity",
         "torch.finfo(scores.dtype).min",

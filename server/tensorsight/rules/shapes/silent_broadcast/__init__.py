@@ -1,10 +1,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tensorsight.core.evidence import Node
-from tensorsight.core.ops import REGRESSION_LOSSES, Marker, family
+from tensorsight.core.ops import REGRESSION_LOSSES, RESHAPES, Marker, family
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
 from tensorsight.rules.fixes.layouts import reshape_call
@@ -72,14 +72,29 @@ def check(context: Context) -> Iterator[Fault]:
             for item, name in zip(operands, names, strict=True)
         ]
         verb = "compared" if node.op in ("sub", "eq", *REGRESSION_LOSSES) else "combined"
+        place = node.stack[0]
+        if node.op not in REGRESSION_LOSSES and (needless := _needless_reshape(context, operands)):
+            site, source = needless
+            removal = edits.replace(site, edits.atom(source))
+            place, fixes = site.span, [edits.fix("remove", "drop the reshape", removal), *fixes]
+            shaped.append(note(node.stack, "the two meet here"))
         yield Fault(
-            node.stack[0],
+            place,
             f"{names[0]} is {shape_text(shapes[0])} and {names[1]} is {shape_text(shapes[1])}, "
             f"so each element is {verb} with all the others",
             "broadcasts",
             [*shaped, note(spread[node].stack, "all pairs are reduced here") if node in spread else None],
             fixes,
         )
+
+
+def _needless_reshape(context: Context, operands: Sequence[Node]) -> tuple[Site, Site] | None:
+    """A reshape of one operand that had the other's shape before, and what it reshapes."""
+    for own, other in zip(operands, reversed(operands), strict=True):
+        if own.op in RESHAPES and own.stack and own.inputs[0].facts.shape == other.facts.shape:
+            if source := context.expression_for(own.inputs[0], own.stack):
+                return context.site(own.stack[0]), source
+    return None
 
 
 def _adds_dimension(site: Site) -> bool:

@@ -7,7 +7,7 @@ from tensorsight.core.findings import Related
 from tensorsight.rules.context import Context
 from tensorsight.rules.rule import Fault, rule
 from tensorsight.rules.values.non_finite_value.stable_forms import stable_forms
-from tensorsight.rules.values.non_finite_value.wording import account, name_of_value
+from tensorsight.rules.values.non_finite_value.wording import SOFTMAXES, account, name_of_value
 from tensorsight.rules.wording import note
 
 _OUTCOMES = {
@@ -53,10 +53,13 @@ def check(context: Context) -> Iterator[Fault]:
         related = [note(item.node.stack, f"its {name_of_value(item.value)} is made here") for item in earlier]
         if found.stack and not failure:
             related.append(Related(found.stack[0], f"it {_OUTCOMES[found.reached]} here"))
+        # The softmax is right, and the mask's value is what can change.
+        is_masked = bool(earlier) and birth.node.op in SOFTMAXES and not birth.in_backward
+        related += [note(birth.node.stack, "the row turns NaN here")] * is_masked
         yield Fault(
-            birth.node.stack[0],
+            (earlier[-1] if is_masked else birth).node.stack[0],
             f"{account(context, birth, earlier)}; it {_outcome(found)}",
-            f"first {name_of_value(birth.value)}",
+            "masks a whole row" if is_masked else f"first {name_of_value(birth.value)}",
             related,
             list(stable_forms(context, birth, earlier)),
             severity="error" if found.reached == "check" else None,

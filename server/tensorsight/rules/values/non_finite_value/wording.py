@@ -73,4 +73,6 @@ def _reason(birth: Birth, earlier: Sequence[Birth]) -> str:
         return ", as it does when every target is ignored"
     if node.facts.dtype == "float16" and math.isinf(birth.value) and 0 not in birth.operands:
         return ", since float16 ends at 65504"
+    if node.op in _MIXING - NORMS - _ATTENTION and not earlier:
+        return ", since its operands are so large that it overflows"
     return ""
