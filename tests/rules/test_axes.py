@@ -58,7 +58,7 @@ FAULTS = [
         cost = state.square().sum(1, keepdim=True)
         (cost * model(state).view(-1)).mean().backward()  # <- silent-broadcast
         """,
-        "cost.squeeze(1) * ",
+        "(cost * model(state)).mean()",
         (".view(-1)", ""),
         TRACED,
     ),

@@ -104,6 +104,11 @@ BORN = {
         "`log` gives NaN at [0, 0], where `x.abs() - 9` is -",
         None,
     ),
+    "a quotient that would only become huge": (
+        f"loss = (model(x).exp() / x.relu()).mean(){MARK}",
+        "`div` gives infinity",
+        None,
+    ),
     "a mean of nothing": (f"loss = model(x)[x > 99].mean(){MARK}", "since its operand is empty", None),
     "in place": (
         f"""
@@ -173,6 +178,27 @@ def test_scaler_may_skip_some_steps_but_not_all(bench, out, mark):
             scaler.scale(loss).backward()
             scaler.step(optimizer)
             scaler.update()
+    """)
+
+
+@pytest.mark.parametrize(("divisor", "mark"), [("(step % 3)", ""), ("0", MARK)])
+def test_step_that_is_skipped_after_backward(bench, divisor, mark):
+    bench.traced(f"""
+        model = nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        for step, x in enumerate(torch.randn(7, 8, 4)):
+            optimizer.zero_grad()
+            (model(x).sum() / {divisor}).backward(){mark}
+            if nn.utils.clip_grad_norm_(model.parameters(), 1.0).isfinite():
+                optimizer.step()
+    """)
+
+
+def test_layer_norm_of_one_value(bench):
+    bench.traced("""
+        x = torch.randn(8, 1, requires_grad=True)
+        flat = F.layer_norm(x, (1,))  # <- norm-of-one-value
+        kept = F.layer_norm(x, (8, 1))
     """)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Literal, TypeVar
 
@@ -33,6 +34,9 @@ def kind_of(failure: Failure) -> Kind:
     if failure.has(WrongDevice):
         return "device"
     if op in CONVERSIONS:
+        return "other"
+    # A NaN is outside every range, and has a rule of its own.
+    if any(isinstance(item, OutOfRange) and math.isnan(item.lowest) for item in failure.suspects):
         return "other"
     if failure.has(OutOfRange) and (op in INDEXING or op == "binary_cross_entropy"):
         return "values"

@@ -36,7 +36,8 @@ def stable_forms(context: Context, birth: Birth, earlier: Sequence[Birth]) -> It
         yield _floored_divisor(context, birth, is_half)
     elif used and element is not None and math.isfinite(element):
         is_at_edge = -_ROUNDING < element <= 0 or (birth.is_dropped and element < 0)
-        if node.op in _LOGS and is_at_edge:
+        # The logarithm of a zero in the data would only become an outlier.
+        if node.op in _LOGS and is_at_edge and node.facts.requires_grad:
             yield from _stable_logs(context, node, is_half)
         elif node.op in _ROOTS and is_at_edge:
             yield _clamped(used, f".clamp_min({'1e-4' if is_half else '1e-12'})", "keep it above 0")
@@ -117,12 +118,13 @@ def _call_in_place_of(site: Site, function: str, arguments: str) -> edits.Edits 
 
 
 def _floored_divisor(context: Context, birth: Birth, is_half: bool) -> Fix | None:
-    """Only a divisor that is never negative, such as a norm or a count, keeps its meaning."""
+    """Only for 0 / 0, and a divisor that is never negative. Any other quotient would only become huge."""
     divisor = birth.node.inputs[-1]
     used = context.expression_for(divisor, birth.node.stack)
     written = context.site(birth.node.stack[0]).node
     is_dividend = used is not None and getattr(written, "left", None) is used.node
-    if not used or is_dividend or birth.operands[-1:] != (0,) or birth.lowest[-1] != 0:
+    is_zero_by_zero = math.isnan(birth.value) and len(birth.operands) == 2
+    if not used or is_dividend or not is_zero_by_zero or birth.operands[-1:] != (0,) or birth.lowest[-1] != 0:
         return None
     floor = "1" if not (divisor.facts.dtype or "").count("float") else "1e-4" if is_half else "1e-8"
     return _clamped(used, f".clamp_min({floor})", "keep it above 0")

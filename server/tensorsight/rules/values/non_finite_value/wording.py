@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tensorsight.core.evidence import Birth
 from tensorsight.core.ops import CLASS_LOSSES, CONVERSIONS, CONVOLUTIONS, NORMS, Marker, family
 from tensorsight.rules.context import Context
+from tensorsight.rules.queries.provenance import size_path
 from tensorsight.rules.wording import op_title
 
 SOFTMAXES = family("softmax log_softmax")
@@ -26,7 +27,7 @@ def account(context: Context, birth: Birth, earlier: Sequence[Birth]) -> str:
     node, value = birth.node, name_of_value(birth.value)
     where = f" at {list(birth.position)}" if birth.position else ""
     where += f" in the column `{column}`" if (column := node.option("column")) else ""
-    where += f" (sample {birth.sample})" if birth.sample is not None else ""
+    where += f" (sample {birth.sample})" if birth.sample is not None and _has_samples_first(birth) else ""
     if node.op == Marker.STEP:
         dtype = node.inputs[0].facts.dtype
         return f"{node.option('optimizer')} turns finite gradients into NaN, for weights of {dtype}"
@@ -39,6 +40,14 @@ def account(context: Context, birth: Birth, earlier: Sequence[Birth]) -> str:
         return f"{op_title(node)} writes {value}{where}"
     why = _reason(birth, earlier)
     return f"{op_title(node)} gives {value}{where}{why or _operands(context, birth)}"
+
+
+def _has_samples_first(birth: Birth) -> bool:
+    """A first dimension may have the batch's size by chance."""
+    tensor = birth.node.inputs[0] if birth.in_backward and birth.node.inputs else birth.node
+    if not tensor.facts.shape or all(node.op != Marker.BATCH for node in tensor.since_batch()):
+        return True
+    return any(node.op == Marker.BATCH and dim == 0 for node, dim in size_path(tensor, 0))
 
 
 def _operands(context: Context, birth: Birth) -> str:
@@ -63,6 +72,8 @@ def _reason(birth: Birth, earlier: Sequence[Birth]) -> str:
         return ", since the whole row is minus infinity"
     if node.op in _ATTENTION and any("mask" in role for role in node.roles) and node.facts.dtype != "float16":
         return ", as it does when a mask hides every key of a row"
+    if node.op == "ctc_loss" and birth.value > 0:
+        return ", as it does when a target is too long for the frames of its input"
     if node.op in _UNINITIALISED:
         return ", since its memory is not initialised"
     if sizes[:1] == [0]:

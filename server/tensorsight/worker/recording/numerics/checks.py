@@ -32,6 +32,7 @@ _GROWTH = 1e6
 # One that has turned NaN had been climbing if its last finite value was this many times above.
 _GROWTH_BEFORE_NAN = 1e3
 _PASSES_WITH_NO_OPTIMIZER = 2
+_STUCK = 3
 
 
 @dataclass
@@ -47,6 +48,9 @@ class FiniteChecks(Feature):
         super().__init__(run)
         self._recorder = run.require(Recorder)
         self._found: NonFinite | None = None
+        # A loss that is not finite, until it is clear whether the program skips its step.
+        self._pending: NonFinite | None = None
+        self._bad_in_a_row = 0
         self._curves: dict[Stack, _Curve] = {}
         self._steps: Counter[int] = Counter()
         self._passes = 0
@@ -75,7 +79,10 @@ class FiniteChecks(Feature):
         on_removal.enter_context(register_optimizer_step_post_hook(self._stepped))
 
     def contribute(self, trace: Trace) -> None:
-        found, growth = self._found, _GROWTH_BEFORE_NAN if self._found else _GROWTH
+        # A program that skips every step has not got round its NaN.
+        is_stuck = self._bad_in_a_row >= _STUCK or (self._bad_in_a_row and not self._steps)
+        found = self._found or (self._pending if is_stuck else None)
+        growth = _GROWTH_BEFORE_NAN if found else _GROWTH
         risen = [item for item in self._curves.values() if item.last > growth * max(abs(item.first), 1)][:1]
         if not found and not risen:
             return
@@ -152,8 +159,13 @@ class FiniteChecks(Feature):
         with unobserved():
             for loss in filter(is_readable, losses[:1]):
                 value, stack = float(loss.detach()), self._recorder.here()
-                if not math.isfinite(value):
+                self._bad_in_a_row = 0 if math.isfinite(value) else self._bad_in_a_row + 1
+                if self._bad_in_a_row and not self._has_optimizer:
                     self.note("loss", self.births_of([loss]))
+                elif self._bad_in_a_row:
+                    self._pending = self._pending or NonFinite(
+                        "loss", stack, self._step(), self.births_of([loss])
+                    )
                 elif curve := self._curves.get(stack):
                     if value > _GROWTH_BEFORE_NAN * max(abs(curve.first), 1) and not self._has_risen:
                         self._has_risen = True
@@ -184,7 +196,11 @@ class FiniteChecks(Feature):
             return
         with self.run.containment.around(self), unobserved():
             trained = (item for item in _parameters(optimizer) if item.grad is not None)
-            if spoiled := [item for item in trained if _is_spoiled(item)]:
+            spoiled, pending = [item for item in trained if _is_spoiled(item)], self._pending
+            self._pending = None
+            if pending and (spoiled or self._bad_in_a_row):
+                self.note(pending.reached, pending.births, pending.stack)
+            elif spoiled:
                 births = self.births_of(item.grad for item in spoiled)
                 self.note("weight", births or self._in_step(optimizer, spoiled[0]))
             self._steps[id(optimizer)] += 1
