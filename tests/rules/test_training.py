@@ -242,3 +242,17 @@ def test_found_and_fixed(bench, fault):
 @each(FAULTS)
 def test_a_near_miss_is_quiet(bench, fault):
     fault.assert_near_miss_is_quiet(bench)
+
+
+def test_mode_of_a_line_that_both_trains_and_evaluates(bench):
+    (finding,) = bench.traced("""
+        model = nn.Sequential(nn.Linear(4, 4), nn.Dropout(), nn.Linear(4, 1))
+        def run_batch(is_training):
+            with torch.set_grad_enabled(is_training):
+                out = model(torch.randn(8, 4))  # <- wrong-mode
+                return F.mse_loss(out, torch.zeros(8, 1))
+        run_batch(True).backward()
+        print(run_batch(False))
+    """)
+    assert finding.fixes[0].verified
+    assert "model.train(torch.is_grad_enabled())" in bench.fixed(finding)

@@ -763,3 +763,11 @@ def test_size_that_only_moves_the_clash_is_no_fix(bench):
         loss = F.mse_loss(out, torch.ones(20).view(-1, 4))
     """)
     assert not any(fix.verified for fix in finding.fixes)
+
+
+def test_wrong_keyword_beside_an_unset_variable(bench):
+    bench.traced("""
+        import os
+        def connect(token): ...
+        connect(token=os.getenv("NO_SUCH_TOKEN"), retries=2)  # <- uncaught-error
+    """)

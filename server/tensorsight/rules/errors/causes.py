@@ -79,7 +79,9 @@ def values_read(failure: Failure) -> str:
 def comes_from_outside(context: Context, failure: Failure, trail: Trail) -> bool:
     """Whether the program only lacks an argument or an environment variable, which the user may well give."""
     value = trail.clue.value
-    is_involved = trail.clue.distance <= _NEAR or is_named_kind(failure, value)
+    # A wrong keyword is wrong whatever is passed beside it.
+    is_about_a_name = failure.lookup is not None and failure.lookup.kind not in ("attribute", "key")
+    is_involved = not is_about_a_name and (trail.clue.distance <= _NEAR or is_named_kind(failure, value))
     if not trail.hops or not is_involved or not value.is_plain or value.plain:
         return False
     last = trail.hops[-1]

@@ -8,6 +8,7 @@ from tensorsight.core.findings import Related
 from tensorsight.core.ops import DROPOUTS, LOSSES, family
 from tensorsight.rules.context import Context, Site
 from tensorsight.rules.fixes import edits
+from tensorsight.rules.fixes.imports import spell
 from tensorsight.rules.queries.names import has_word
 from tensorsight.rules.queries.places import LOOPS, enclosing
 from tensorsight.rules.queries.skipped import may_have_skipped
@@ -152,12 +153,18 @@ def _not_evaluating(context: Context, node: Node, model: Layer, trains_later: bo
         edits.insert_before(block, f"{name}.eval()"),
         [] if returns or not trains_later else edits.insert_after(block, f"{name}.train()"),
     ]
+    fix = edits.fix("set_mode", f"call `{name}.eval()` first", *switches, subject=f"{name}.eval()")
+    if any(call.span in item.stack for item in context.training.trained if item.layer is node.layer):
+        # The same line also runs the training batches.
+        enabled, imports = spell(call, "torch.is_grad_enabled")
+        change = edits.insert_before(call, f"{name}.train({enabled}())")
+        fix = edits.fix("set_mode", "set the mode by whether it is training", change, imports)
     return Fault(
         call.span,
         f"`{name}` is evaluated in training mode, with its {node.layer.kind} still active",
         "still in training mode",
         [note(node.layer.stack, f"the {node.layer.kind} is built here")],
-        [edits.fix("set_mode", f"call `{name}.eval()` first", *switches, subject=f"{name}.eval()")],
+        [fix],
     )
 
 

@@ -56,7 +56,9 @@ def inquired(failure: Failure, error: BaseException, run: Run) -> Failure | None
     failure = replace(failure, clues=clues, lookup=lookup, is_checked=is_raise(inner[0].entry))
     if failure.from_torch:
         return failure
-    if _is_beyond_the_program(error, frames, reads.names):
+    # A call that does not fit its function is wrong on any machine.
+    is_wrong_call = lookup is not None and lookup.kind in ("argument", "keyword", "arguments")
+    if _is_beyond_the_program(error, frames, set() if is_wrong_call else reads.names):
         return None
     return replace(failure, basis=basis_of(error, inner[0], lookup, clues, run.code))
 
