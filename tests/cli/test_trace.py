@@ -27,7 +27,9 @@ def test_json_has_values_and_none_of_the_programs_output(tmp_path):
     assert [(trace["target"], trace["status"]) for trace in report["traces"]] == [("run.py", "complete")]
     span = {"path": "run.py", "line": 2, "column": 1, "end_line": 2, "end_column": 2}
     facts = {"shape": [7, 2], "dims": ["7", "2"], "dtype": "float32", "device": "cpu", "requires_grad": False}
-    assert span | facts in report["values"]
+    statistics = dict.fromkeys(("min", "max", "mean", "std", "non_finite", "step"), 0) | {"zeros": 1}
+    statistics |= {"gradient_norm": None, "sampled": False, "made_up": False}
+    assert span | facts | {"statistics": statistics} in report["values"]
     assert "chatter" in result.stderr
     assert len(result.stderr) < MAX_PROGRAM_OUTPUT + 1000
 
@@ -40,7 +42,7 @@ def test_show_puts_facts_beside_a_called_class(tmp_path):
     )
     assert result.returncode == 0
     (line,) = [line for line in result.stdout.splitlines() if "flat = " in line]
-    assert line.endswith("# flat: float32[B, 784] · cpu · requires grad")
+    assert "# flat: float32[B, 784] · cpu · requires grad (0 to " in line
     assert f"model.py::TileNet: traced on the CPU: no findings\n  call: {call}\n" in result.stdout
 
 

@@ -41,10 +41,11 @@ def describe(view: TensorView) -> str:
     ]
     if len(states) > MAX_STATES:
         lines.append(f"and {len(states) - MAX_STATES} more")
+    lines += view.notes
     if view.summary:
         steps = view.summary.statistics.steps
         lines.append(f"{f'after {steps:,} steps' if steps > 1 else 'at first'}: {view.summary.describe()}")
-    return "\n".join([*lines, *view.notes, ", ".join(filter(None, (view.basis, view.legend())))])
+    return "\n".join([*lines, ", ".join(filter(None, (view.basis, view.legend())))])
 
 
 def _known(facts: TensorFacts) -> TensorFacts:

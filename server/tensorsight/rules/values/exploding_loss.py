@@ -32,7 +32,7 @@ def check(context: Context) -> Iterator[Fault]:
 
     ```python
     model = nn.Linear(4, 1)
-    optimizer = torch.optim.SGD(model.parameters(), lr=5.0)
+    optimizer = torch.optim.SGD(model.parameters(), lr=500.0)
     for x in torch.randn(40, 16, 4):
         optimizer.zero_grad()
         F.mse_loss(model(x), x[:, :1]).backward()

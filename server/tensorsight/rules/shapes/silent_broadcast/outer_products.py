@@ -17,6 +17,7 @@ from tensorsight.rules.queries.provenance import follow as follow_back
 _CROSSING = family("add sub mul div eq where maximum minimum max min")
 _ELEMENTWISE = families.ELEMENTWISE | families.PASSING
 _CARRYING = _ELEMENTWISE | families.ELEMENTWISE_LOSSES | families.REDUCTIONS | RESHAPES
+_PICKING = family("diag diagonal amax amin max min")
 # These leave a dimension of 1 that nobody asked for.
 _HEADS = family("linear gather")
 _LEAVING_A_ONE = (
@@ -88,7 +89,7 @@ def _shaped_by(node: Node) -> Node:
 
 def _sources(node: Node) -> set[Node]:
     """What its values were picked from, as they are and before any scaling."""
-    return {producer(node), producer(_shaped_by(producer(node)), KEEPING_VALUES | {"diag", "diagonal"})}
+    return {producer(node), producer(_shaped_by(producer(node)), KEEPING_VALUES | _PICKING)}
 
 
 def _is_loss_for_each_sample(use: Use) -> bool:

@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any
 
 from torch import nn
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from tensorsight.core.evidence import Event, Node
 from tensorsight.core.experiments import FUSED_ATTENTION
@@ -22,6 +21,7 @@ from tensorsight.worker.base import compat
 from tensorsight.worker.base.calls import Call, tensors_in
 from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.patches import Patch, wrap
+from tensorsight.worker.base.step_hooks import hooking_steps
 from tensorsight.worker.following.experiments import leaks, questions
 from tensorsight.worker.following.experiments.gradients import DeadGradients
 from tensorsight.worker.following.experiments.operands import Operands
@@ -52,7 +52,7 @@ class Experiments(Feature, Observer):
 
     def start(self, on_removal: ExitStack) -> None:
         on_removal.enter_context(self._recorder.observed_by(self))
-        on_removal.enter_context(register_optimizer_step_post_hook(self._stepped))
+        on_removal.enter_context(hooking_steps(self._stepped))
 
     def contribute(self, trace: Trace) -> None:
         trace.evidence.nodes += [*self._operands.found, *self._gradients.found(trace), *self._followed_up]

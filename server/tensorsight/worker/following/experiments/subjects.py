@@ -90,6 +90,8 @@ class Subjects:
         state = vars(module)
         if not (state.get("_modules") or state.get("_parameters")):
             return False  # a loss or an activation
+        if self._layers.is_off:
+            return False
         self.latest, built = None, (type(module), self._layers.layer_of(module).stack)
         key, kept = (*built, torch.is_grad_enabled()), self._kept.get(built)
         self._tries[key] += 1

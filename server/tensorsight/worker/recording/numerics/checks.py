@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from tensorsight.core.evidence import Birth, Divergence, Event, Node, NonFinite, Stack
 from tensorsight.core.facts import TensorFacts
@@ -20,6 +19,7 @@ from tensorsight.worker.base import compat
 from tensorsight.worker.base.calls import tensors_in
 from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.patches import Patch, wrap
+from tensorsight.worker.base.step_hooks import hooking_steps
 from tensorsight.worker.hollow import HollowTensors
 from tensorsight.worker.recording.numerics.births import Births, BirthWatcher
 from tensorsight.worker.recording.numerics.reading import is_readable, non_finite_in, unobserved
@@ -76,7 +76,7 @@ class FiniteChecks(Feature):
         )
 
     def start(self, on_removal: ExitStack) -> None:
-        on_removal.enter_context(register_optimizer_step_post_hook(self._stepped))
+        on_removal.enter_context(hooking_steps(self._stepped))
 
     def contribute(self, trace: Trace) -> None:
         # A program that skips every step has not got round its NaN.

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from tensorsight.core.evidence import Event, GradientNorm, Statistics, Value
 from tensorsight.core.trace import Trace
 from tensorsight.worker.base.features import Feature, Run
+from tensorsight.worker.base.step_hooks import hooking_steps
 from tensorsight.worker.recording.numerics.reading import is_readable, unobserved
 from tensorsight.worker.recording.recorder import Observer, Recorder
 
@@ -30,7 +30,7 @@ class ValueStatistics(Feature, Observer):
     def start(self, on_removal: ExitStack) -> None:
         if not self.run.request.hollow:
             on_removal.enter_context(self._recorder.observed_by(self))
-            on_removal.enter_context(register_optimizer_step_pre_hook(self._before_step))
+            on_removal.enter_context(hooking_steps(self._before_step, is_before=True))
 
     def contribute(self, trace: Trace) -> None:
         trace.evidence.statistics += self._statistics

@@ -10,7 +10,6 @@ from typing import Any
 from weakref import WeakKeyDictionary, ref
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from tensorsight.core.evidence import Event, EventKind, Node, Optimizer, Stack
 from tensorsight.core.ops import Marker
@@ -20,6 +19,7 @@ from tensorsight.worker.base.calls import Call, tensors_in
 from tensorsight.worker.base.compat import raw_torch, version_of
 from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.patches import Patch, wrap
+from tensorsight.worker.base.step_hooks import hooking_steps
 from tensorsight.worker.recording.recorder import Recorder
 from tensorsight.worker.recording.watchers.layers import LayerWatcher
 
@@ -52,7 +52,7 @@ class OptimizerWatcher(Feature):
         yield wrap(compat.RUN_BACKWARD, self._before_backward, "notices gradients that were cleared by hand")
 
     def start(self, on_removal: ExitStack) -> None:
-        on_removal.enter_context(register_optimizer_step_post_hook(self._stepped))
+        on_removal.enter_context(hooking_steps(self._stepped))
 
     def contribute(self, trace: Trace) -> None:
         trace.evidence.optimizers += self._optimizers
