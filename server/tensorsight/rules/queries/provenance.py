@@ -35,6 +35,7 @@ _PASSING_INDICES = CONVERSIONS | family(
     "long int detach data cat stack masked_fill setitem pad pad_sequence repeat_interleave sort unique"
 )
 _SIZED_BY_ARGUMENTS = FACTORIES | NEW_FACTORIES
+MOST_PARTS = 4
 
 
 def follow(node: Node, step: Callable[[Node], Node | None]) -> list[Node]:
@@ -89,6 +90,12 @@ def size_path(node: Node, dim: int) -> list[tuple[Node, int]]:
     while (source := _size_source(*path[-1])) is not None:
         path.append(source)
     return path
+
+
+def joined_parts(node: Node) -> list[Node]:
+    """The first few tensors that a `cat` joined, or nothing for another op."""
+    parts = node.inputs[:MOST_PARTS] if node.op == "cat" else ()
+    return [part for part in parts if part.facts.rank == node.facts.rank]
 
 
 def batch_dim(batch: Node) -> int | None:

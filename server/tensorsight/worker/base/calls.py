@@ -142,6 +142,10 @@ def tensors_in(value: Any, depth: int = 4) -> Iterator[torch.Tensor]:
         yield from tensors_in(getattr(value, "__dict__", None), depth)
 
 
+def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
 def moved(value: Any, device: Any, *, members: bool = False) -> Any:
     """Arguments, with each tensor and module in them on a device. With `members`, also those in records."""
     move = partial(moved, device=device, members=members)

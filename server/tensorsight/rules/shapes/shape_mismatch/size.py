@@ -19,7 +19,7 @@ from tensorsight.rules.fixes.sizes import resize_fixes
 from tensorsight.rules.queries import numbers
 from tensorsight.rules.queries.failures import suspects
 from tensorsight.rules.queries.origins import chain, chosen_at
-from tensorsight.rules.queries.provenance import SELECTING, size_path
+from tensorsight.rules.queries.provenance import MOST_PARTS, SELECTING, joined_parts, size_path
 from tensorsight.rules.queries.sizes import SizeOrigin, layer_size, merged_sizes, size_origin
 from tensorsight.rules.queries.witnesses import Witnesses, checked_dim
 from tensorsight.rules.rule import Fault
@@ -27,7 +27,6 @@ from tensorsight.rules.shapes.shape_mismatch.reasons import Explanation, Reason
 from tensorsight.rules.wording import note, op_title, shape_text
 
 _UPSAMPLING = family("interpolate upsample conv_transpose1d conv_transpose2d conv_transpose3d pixel_shuffle")
-_MOST_PARTS = 4
 # By whether an argument holds the size, and whether it is set in the model.
 _SIZE_REASONS = {
     (True, True): (Reason.ARGUMENT_IN_MODEL, Reason.LONE_ARGUMENT_IN_MODEL),
@@ -240,10 +239,7 @@ def _parts_of(context: Context, side: Partner | None) -> list[SizeOrigin]:
     if side is None or side.tensor is None:
         return []
     last, at = size_path(side.tensor, side.dim)[-1]
-    parts = [
-        part for part in last.inputs[:_MOST_PARTS] if last.op == "cat" and part.facts.rank == last.facts.rank
-    ]
-    return [side.origin, *(size_origin(context, part, at) for part in parts)]
+    return [side.origin, *(size_origin(context, part, at) for part in joined_parts(last))]
 
 
 def _feeding(tensor: Node, dim: int) -> Iterator[Stack]:
@@ -253,7 +249,7 @@ def _feeding(tensor: Node, dim: int) -> Iterator[Stack]:
             yield node.layer.stack
         elif node.op == "cat" and all(part.facts.rank == node.facts.rank for part in node.inputs):
             if (node.inputs[0].facts.shape or ())[at] != (node.facts.shape or ())[at]:
-                yield from (stack for part in node.inputs[:_MOST_PARTS] for stack in _feeding(part, at))
+                yield from (stack for part in node.inputs[:MOST_PARTS] for stack in _feeding(part, at))
 
 
 def _sets_both(context: Context, origin: SizeOrigin, other: SizeOrigin) -> bool:

@@ -7,13 +7,11 @@ from collections.abc import Iterator
 from tensorsight.core.evidence import Failure, Node, Stack
 from tensorsight.core.suspects import WrongSize
 from tensorsight.rules.context import Context
-from tensorsight.rules.queries.provenance import size_path
+from tensorsight.rules.queries.provenance import joined_parts, size_path
 from tensorsight.rules.queries.sizes import size_origin
 from tensorsight.rules.rule import Fault
 from tensorsight.rules.shapes.shape_mismatch.reasons import Explanation, Reason
 from tensorsight.rules.wording import note, op_title
-
-_MOST_PARTS = 4
 
 
 def by_short_slice(
@@ -41,8 +39,8 @@ def _makers(tensor: Node, dim: int) -> Iterator[tuple[Node, int]]:
     path = size_path(tensor, dim)
     yield from path
     last, at = path[-1]
-    for part in last.inputs[:_MOST_PARTS] if last.op == "cat" else ():
-        yield from size_path(part, at) if part.facts.rank == last.facts.rank else ()
+    for part in joined_parts(last):
+        yield from size_path(part, at)
 
 
 def _length_asked(node: Node, dim: int) -> int | None:

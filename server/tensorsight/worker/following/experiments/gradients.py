@@ -20,6 +20,7 @@ from tensorsight.core.evidence import Node
 from tensorsight.core.experiments import SATURATING, SOFTMAXES, STEPS, DeadGradient, evidence
 from tensorsight.core.trace import Trace
 from tensorsight.worker.base import compat
+from tensorsight.worker.base.calls import parameters_of
 from tensorsight.worker.base.features import Run
 from tensorsight.worker.following.experiments.subjects import weights_of
 from tensorsight.worker.hollow import HollowTensors
@@ -125,7 +126,7 @@ class DeadGradients:
 
     def _name_suspects(self, optimizer: torch.optim.Optimizer) -> None:
         with unobserved():
-            held = (item for group in optimizer.param_groups for item in group["params"])
+            held = parameters_of(optimizer)
             trained = [item for item in held if item.grad is not None]
             progress = self._progress[optimizer] = _Progress(len(trained), 1)
             for item in trained:

@@ -16,7 +16,7 @@ from tensorsight.core.facts import TensorFacts
 from tensorsight.core.ops import Marker
 from tensorsight.core.trace import Trace
 from tensorsight.worker.base import compat
-from tensorsight.worker.base.calls import tensors_in
+from tensorsight.worker.base.calls import parameters_of, tensors_in
 from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.patches import Patch, wrap
 from tensorsight.worker.base.step_hooks import hooking_steps
@@ -188,14 +188,14 @@ class FiniteChecks(Feature):
             with self.run.containment.around(self), unobserved():
                 # Below one, the scale no longer explains an overflow.
                 if scaler.get_scale() < 1:
-                    self._check_gradients(_parameters(optimizer))
+                    self._check_gradients(parameters_of(optimizer))
         return original(scaler, optimizer, *args, **kwargs)
 
     def _stepped(self, optimizer: torch.optim.Optimizer, _args: Any, _kwargs: Any) -> None:
         if not self.is_watching:
             return
         with self.run.containment.around(self), unobserved():
-            trained = (item for item in _parameters(optimizer) if item.grad is not None)
+            trained = (item for item in parameters_of(optimizer) if item.grad is not None)
             spoiled, pending = [item for item in trained if _is_spoiled(item)], self._pending
             self._pending = None
             if pending and (spoiled or self._bad_in_a_row):
@@ -210,10 +210,6 @@ class FiniteChecks(Feature):
         weight = self._recorder.node_of(parameter)
         node = Node(Marker.STEP, TensorFacts(), self._recorder.here(), (weight,), ("0",), options)
         return (Birth(node, math.nan),) if self.births else ()
-
-
-def _parameters(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
 def _is_spoiled(parameter: torch.Tensor) -> bool:

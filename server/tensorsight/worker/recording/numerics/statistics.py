@@ -10,6 +10,7 @@ import torch
 
 from tensorsight.core.evidence import Event, GradientNorm, Statistics, Value
 from tensorsight.core.trace import Trace
+from tensorsight.worker.base.calls import parameters_of
 from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.step_hooks import hooking_steps
 from tensorsight.worker.recording.numerics.reading import is_readable, unobserved
@@ -52,7 +53,7 @@ class ValueStatistics(Feature, Observer):
         if self._steps >= _STEPS_WATCHED or self._recorder.muted:
             return
         with self.run.containment.around(self), unobserved():
-            for parameter in (item for group in optimizer.param_groups for item in group["params"]):
+            for parameter in parameters_of(optimizer):
                 node = self._recorder.node_of(parameter)
                 if node.parameter_id and node.parameter_id not in self._norms and is_readable(parameter.grad):
                     self._norms[node.parameter_id] = GradientNorm(node, float(parameter.grad.norm()))

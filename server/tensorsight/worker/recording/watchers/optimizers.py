@@ -15,7 +15,7 @@ from tensorsight.core.evidence import Event, EventKind, Node, Optimizer, Stack
 from tensorsight.core.ops import Marker
 from tensorsight.core.trace import Trace
 from tensorsight.worker.base import compat
-from tensorsight.worker.base.calls import Call, tensors_in
+from tensorsight.worker.base.calls import Call, parameters_of, tensors_in
 from tensorsight.worker.base.compat import raw_torch, version_of
 from tensorsight.worker.base.features import Feature, Run
 from tensorsight.worker.base.patches import Patch, wrap
@@ -67,7 +67,7 @@ class OptimizerWatcher(Feature):
         return self._numbers[optimizer]
 
     def _held_by(self, optimizer: torch.optim.Optimizer) -> tuple[Node, ...]:
-        return tuple(map(self._recorder.node_of, _parameters(optimizer)))
+        return tuple(map(self._recorder.node_of, parameters_of(optimizer)))
 
     def _note(self, kind: EventKind, **details: Any) -> None:
         self._recorder.note_event(Event(kind, self._recorder.here(), **details))
@@ -124,7 +124,7 @@ class OptimizerWatcher(Feature):
         self._steps += 1
         self._follow_lazy_parameters(optimizer)
         with raw_torch():
-            updated = [parameter for parameter in _parameters(optimizer) if parameter.grad is not None]
+            updated = [parameter for parameter in parameters_of(optimizer) if parameter.grad is not None]
             self._last_gradients[optimizer] = [
                 (item, ref(item.grad), version_of(item.grad)) for item in updated[:1]
             ]
@@ -173,10 +173,6 @@ class OptimizerWatcher(Feature):
     def _use_scaler(self, kind: EventKind, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         self._note(kind)
         return original(*args, **kwargs)
-
-
-def _parameters(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
 def _was_cleared(parameter: torch.Tensor, old: ref[torch.Tensor], version: int) -> bool:
